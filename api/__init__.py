@@ -1,0 +1,1 @@
+"""whovox says who is speaking."""

@@ -1,0 +1,1 @@
+"""Messages, their msgpack form, and the sockets that carry them."""

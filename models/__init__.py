@@ -1,0 +1,1 @@
+"""Functions on arrays, the gallery and the bundled background models."""

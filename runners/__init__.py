@@ -1,0 +1,1 @@
+"""Everything that runs stages: pipelines, processes and the command line."""
