@@ -1,1 +1,38 @@
-"""The command line."""
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from whovox.models.errors import UsageError, WhovoxError
+from whovox.runners.cli import background, demo, gallery, live, recognise, stages
+from whovox.runners.process import start_process
+
+app = typer.Typer(
+    help="Says who is speaking: a name, unknown, or too little speech.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(gallery.enroll)
+app.command()(recognise.identify)
+app.command()(recognise.verify)
+app.add_typer(gallery.speakers, name="speakers")
+app.command()(live.run)
+app.command()(live.tap)
+app.command()(live.status)
+app.command()(live.swap)
+app.command()(stages.stages)
+app.command()(recognise.features)
+app.command()(background.train)
+
+
+def main() -> None:
+    start_process()
+    try:
+        app(prog_name="whovox")
+    except (WhovoxError, OSError) as error:
+        print(f"whovox: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,36 @@
+"""A tap kept in a file: a magic line, then messages, each behind its length as four big-endian bytes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from whovox.bus.codec import WireError, decode, encode
+from whovox.bus.messages import AnyMessage
+
+MAGIC = b"whovox tap\n"
+LONGEST_MESSAGE = 1 << 26
+
+
+def is_recording(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def append(file: BinaryIO, message: AnyMessage) -> None:
+    wire = encode(message)
+    file.write(len(wire).to_bytes(4) + wire)
+    file.flush()
+
+
+def read(path: Path) -> Iterator[AnyMessage]:
+    """Every whole message: a recorder that was killed may have left half of one at the end."""
+    with path.open("rb") as file:
+        file.seek(len(MAGIC))
+        while len(prefix := file.read(4)) == 4:
+            size = int.from_bytes(prefix)
+            if size > LONGEST_MESSAGE:
+                raise WireError(f"a message claims {size} bytes")
+            if len(wire := file.read(size)) == size:
+                yield decode(wire, AnyMessage)

@@ -1,0 +1,123 @@
+"""A background model: what whovox knows of voices in general, for one front end.
+
+Its folder holds the quantizers' tables and a cohort of speakers as coded features. Whatever a scorer works out
+from those lies under `derived/`, or is built on first use and kept in the user's home.
+"""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+import numpy as np
+from filelock import FileLock
+
+from whovox.models.arrays import Arrays, Floats, Mask
+from whovox.models.errors import UsageError
+from whovox.models.home import home, write_private
+from whovox.models.speech import Speech
+
+BUNDLED = Path(__file__).parent / "data"
+PACKET_FRAMES = 48
+
+log = logging.getLogger(__name__)
+
+
+class Codec(Protocol):
+    """Codes up to PACKET_FRAMES frames, each packet on its own."""
+
+    def encode(self, frames: Floats, speech: Mask) -> bytes: ...
+    def decode(self, payload: bytes, speech: Mask) -> Floats: ...
+
+
+def digest(*parts: str | bytes) -> str:
+    joined = b"\0".join(part.encode() if isinstance(part, str) else part for part in parts)
+    return hashlib.sha256(joined).hexdigest()[:12]
+
+
+def load_arrays(file: Path | BinaryIO) -> Arrays:
+    with np.load(file, allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def save_arrays(path: Path, arrays: Arrays) -> None:
+    with write_private(path) as file:
+        np.savez_compressed(file, allow_pickle=False, **arrays)
+
+
+class Background:
+    def __init__(self, front_end: str, folder: Path | None = None, training: bool = False) -> None:
+        """`folder` holds a subfolder for each front end. While `training`, derived models are written into it."""
+        self.front_end = front_end
+        self.wide = front_end.startswith("wide")
+        self.folder = (folder or BUNDLED) / front_end
+        self._training = training
+        self._derived: dict[str, Arrays] = {}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        models = sorted(path for path in self.folder.glob("*") if path.suffix in (".npz", ".onnx"))
+        return digest(*(path.read_bytes() for path in models))
+
+    def path(self, name: str) -> Path:
+        if not (self.folder / name).is_file():
+            raise UsageError(
+                f"there is no {name} for the front end {self.front_end} in {self.folder.parent}: "
+                "build one with `whovox train DIR -o FOLDER` and these settings, then add `--set background=FOLDER`"
+            )
+        return self.folder / name
+
+    def codec(self, quantizer: str, **options: float) -> Codec:
+        tables = load_arrays(self.path(f"{quantizer}.npz"))
+        if quantizer == "split-vq":
+            from whovox.models.split_vq import SplitVQ
+
+            return SplitVQ(tables)
+        from whovox.models.transform import Transform
+
+        return Transform(tables, **options)
+
+    def quantizer_id(self, quantizer: str) -> str:
+        """The name and tables of a quantizer, which both ends of a link must share."""
+        return f"{quantizer}:{digest(self.path(f'{quantizer}.npz').read_bytes())}"
+
+    @cached_property
+    def cohort(self) -> list[Speech]:
+        stored, codec = load_arrays(self.path("cohort.npz")), self.codec("transform")
+        payloads = iter(np.split(stored["payloads"], np.cumsum(stored["sizes"])))
+        cohort = []
+        for mask in np.split(stored["masks"], np.cumsum(stored["lengths"])[:-1]):
+            starts = range(0, len(mask), PACKET_FRAMES)
+            packets = [codec.decode(next(payloads).tobytes(), mask[at : at + PACKET_FRAMES]) for at in starts]
+            cohort.append(Speech(np.concatenate(packets), mask, self.wide))
+        return cohort
+
+    def save_cohort(self, cohort: Sequence[Speech]) -> None:
+        codec = self.codec("transform")
+        packets = (each[at : at + PACKET_FRAMES] for each in cohort for at in range(0, len(each.mask), PACKET_FRAMES))
+        payloads = [codec.encode(packet.frames, packet.mask) for packet in packets]
+        stored: Arrays = {
+            "payloads": np.frombuffer(b"".join(payloads), np.uint8),
+            "sizes": np.array([len(payload) for payload in payloads]),
+            "masks": np.concatenate([each.mask for each in cohort]),
+            "lengths": np.array([len(each.mask) for each in cohort]),
+        }
+        save_arrays(self.folder / "cohort.npz", stored)
+
+    def derived(self, key: str, build: Callable[[], Arrays]) -> Arrays:
+        """What `build` makes of this background. `key` is a file name that says all that it depends on."""
+        if key not in self._derived:
+            name = f"{key}-{self.fingerprint}.npz"
+            path = self.folder / "derived" / name
+            if not path.exists() and not self._training:
+                path = home("cache", name)
+            if not path.exists():
+                home("cache").mkdir(mode=0o700, parents=True, exist_ok=True)
+                with FileLock(home("cache", f"{name}.lock")):  # several processes may want it at once
+                    if not path.exists():
+                        log.info("Building %s from the background model; this happens once", key)
+                        save_arrays(path, build())
+            self._derived[key] = load_arrays(path)
+        return self._derived[key]

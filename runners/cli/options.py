@@ -1,0 +1,30 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from whovox.runners.session import Whovox
+
+GalleryPath = Annotated[Path | None, Option("--gallery", metavar="PATH", help="The gallery file, if not your own.")]
+PipelineName = Annotated[str, Option("--pipeline", metavar="NAME|FILE", help="A built-in pipeline or a TOML file.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="SLOT.OPTION=VALUE", help="Change the pipeline.")]
+RunningName = Annotated[str | None, Option("--name", metavar="NAME", help="Which running pipeline.")]
+Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
+Channel = Annotated[int | None, Option("--channel", min=0, help="Use only this channel, counted from 0.")]
+Candidates = Annotated[str | None, Option("--candidates", metavar="A,B", help="Name only one of these speakers.")]
+
+
+def session(gallery: Path | None, pipeline: str, settings: list[str] | None) -> "Whovox":
+    from whovox.runners.session import Whovox
+
+    return Whovox(gallery, pipeline, settings or ())
+
+
+def listed_speakers(vox: "Whovox", names: str | None) -> tuple[str, ...]:
+    """Names are separated as in CSV, so one with a comma in it can be quoted."""
+    import csv
+
+    return vox.enrolled([name for row in csv.reader([names or ""], skipinitialspace=True) for name in row if name])

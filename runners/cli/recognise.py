@@ -1,0 +1,110 @@
+"""Commands that take recordings one at a time."""
+
+import logging
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from whovox.models.errors import WhovoxError
+from whovox.runners.cli import options
+from whovox.runners.cli.options import Candidates, Channel, GalleryPath, Json, PipelineName, Settings
+from whovox.runners.cli.output import outcome, say, say_json
+
+if TYPE_CHECKING:
+    from whovox.bus.messages import Verdict
+    from whovox.runners.session import Whovox
+
+log = logging.getLogger(__name__)
+
+
+def identify(
+    audio: Annotated[list[str], Argument(help="Files or folders; each file is taken as one utterance.")],
+    top: Annotated[int | None, Option(min=1, help="Show this many candidates.")] = None,
+    candidates: Candidates = None,
+    channel: Channel = None,
+    gallery: GalleryPath = None,
+    pipeline: PipelineName = "default",
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Say who speaks in each file."""
+    from whovox.runners import corpus
+
+    failed = False
+    with _session(gallery, pipeline, settings, top) as vox:
+        for verdicts in _each_file(vox, corpus.expand(audio), options.listed_speakers(vox, candidates), channel):
+            for verdict in verdicts:
+                verdict.candidates = verdict.candidates[:top]
+                failed |= _report(verdict, json, outcome(verdict, top or 0), len(verdicts) > 1)
+    raise typer.Exit(failed)
+
+
+def verify(
+    name: str,
+    audio: str,
+    channel: Channel = None,
+    gallery: GalleryPath = None,
+    pipeline: PipelineName = "default",
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Say whether a file is of this speaker. The answer is in the output, not in the exit status."""
+    failed = False
+    with _session(gallery, pipeline, settings) as vox:
+        [verdicts] = _each_file(vox, [audio], vox.enrolled([name]), channel)
+        for verdict in verdicts:
+            answer = f"not {name}" if verdict.status == "unknown" else outcome(verdict)
+            failed |= _report(verdict, json, answer, len(verdicts) > 1)
+    raise typer.Exit(failed)
+
+
+def features(
+    audio: str,
+    out: Annotated[Path, Option("--out", "-o", metavar="OUT.npy", help="Where to write them.")],
+    channel: Channel = None,
+    pipeline: PipelineName = "default",
+    settings: Settings = None,
+) -> None:
+    """Write the mfcc slot's output, a row for each frame."""
+    import numpy as np
+
+    frames = options.session(None, pipeline, settings).features(audio, channel=channel)
+    with out.open("wb") as file:
+        np.save(file, frames)
+    say(f"Wrote {frames.shape[0]} frames of {frames.shape[1]} values to {out}")
+
+
+def _session(gallery: Path | None, pipeline: str, settings: list[str] | None, top: int | None = None) -> "Whovox":
+    vox = options.session(gallery, pipeline, settings)
+    if top and 0 < getattr(vox.assembly.pipeline.filled("identify").config, "shortlist", 0) < top:
+        vox = options.session(gallery, pipeline, [*(settings or ()), f"identify.shortlist={top}"])
+    vox.assembly.probe()
+    if not vox.assembly.gallery_path.exists() or not vox.assembly.context.speakers.enrolled():
+        raise WhovoxError(f"nobody is enrolled in {vox.assembly.gallery_path}: run `whovox enroll NAME AUDIO` first")
+    return vox
+
+
+def _each_file(
+    vox: "Whovox", paths: list[str], candidates: tuple[str, ...], channel: int | None
+) -> Iterator[list["Verdict"]]:
+    from whovox.runners.progress import track, track_audio
+    from whovox.stages.sources.files import file_duration
+
+    for path in track(paths, "Identifying") if len(paths) > 1 else paths:
+        watch = partial(track_audio, duration=partial(file_duration, path))
+        yield vox.identify_channels(path, None, candidates, channel, watch)
+
+
+def _report(verdict: "Verdict", json: bool, answer: str, with_channel: bool) -> bool:
+    """Returns whether the file failed."""
+    if json:
+        say_json(verdict.as_dict())
+    elif not verdict.error:
+        say(f"{verdict.source}{f' channel {verdict.channel}' if with_channel else ''}: {answer}")
+    if verdict.error:
+        log.error("whovox: %s", verdict.error)
+    return bool(verdict.error)

@@ -1,0 +1,155 @@
+"""Pipelines: TOML files that fill the slots, and the settings that change them."""
+
+import codecs
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from whovox.models.errors import UsageError, suggest
+from whovox.stages import registry
+from whovox.stages.base import Stage
+from whovox.stages.registry import SLOTS
+
+BUILT_IN = Path(__file__).parent / "pipelines"
+
+Table = dict[str, Any]
+Settings = Mapping[str, Any] | Iterable[str]
+
+
+class Filled(NamedTuple):
+    """A slot with its stage and that stage's checked options."""
+
+    slot: str
+    use: str
+    stage: Any
+    config: Any
+
+    def __str__(self) -> str:
+        return f"{self.slot} ({self.use})"
+
+
+class Pipeline(msgspec.Struct, frozen=True, dict=True):
+    """Plain data, so that it can be handed to another process."""
+
+    name: str
+    tables: dict[str, Table]
+    background: str | None = None
+
+    @staticmethod
+    def load(name: str | Path = "default", settings: Settings = ()) -> "Pipeline":
+        """A built-in pipeline or a file, changed by settings: `["identify.use=vq"]` or `{"identify.use": "vq"}`."""
+        pipeline = _read(str(name), Path.cwd(), ()).changed(settings)
+        for slot in SLOTS[1:]:
+            pipeline.filled(slot)
+        return pipeline
+
+    def changed(self, settings: Settings) -> "Pipeline":
+        document: Table = {}
+        for key, value in settings.items() if isinstance(settings, Mapping) else map(_parse_setting, settings):
+            slot, dot, option = key.partition(".")
+            if dot and isinstance(document.setdefault(slot, {}), dict):
+                document[slot][option] = value
+            else:
+                document[key] = value
+        return self._merged(document, Path.cwd())
+
+    def filled(self, slot: str, use: str | None = None) -> Filled:
+        options = dict(self.tables[slot])
+        chosen = options.pop("use", None)
+        use = use or str(chosen)
+        if (slot, use) not in self._filled:
+            stage = registry.find(slot, use)
+            if slot != "capture" and not (isinstance(stage, type) and issubclass(stage, Stage)):
+                raise UsageError(f"{slot} stage {use} is not a subclass of whovox.stages.base.Stage")
+            self._filled[slot, use] = Filled(slot, use, stage, _configure(slot, use, stage.Config, options))
+        return self._filled[slot, use]
+
+    @property
+    def rate(self) -> int:
+        return int(getattr(self.filled("mfcc").config, "rate", 16_000))
+
+    @cached_property
+    def _filled(self) -> dict[tuple[str, str], Filled]:
+        return {}
+
+    def _merged(self, document: Table, folder: Path) -> "Pipeline":
+        tables, background = dict(self.tables), self.background
+        for key, value in document.items():
+            if key == "background":
+                background = str(_relative(folder, str(value)))
+            elif key not in SLOTS:
+                raise UsageError(f"there is no slot {key!r}{suggest(key, [*SLOTS, 'background', 'extends'])}")
+            elif not isinstance(value, dict):
+                raise UsageError(f"{key} needs an option: {key}.use picks its stage")
+            else:
+                tables[key] = _merged_table(key, tables[key], dict(value), folder)
+        return Pipeline(self.name, tables, background)
+
+
+def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Pipeline:
+    built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+    path = built_in.get(name) or _relative(folder, name)
+    if not path.is_file():
+        raise UsageError(f"there is no pipeline or file {name!r}{suggest(name, built_in)}")
+    if path in extended_by:
+        raise UsageError(f"{name} extends itself")
+    raw = path.read_bytes()
+    try:
+        # Windows editors and shells write a byte order mark, and some write UTF-16.
+        document = tomllib.loads(raw.decode("utf-16" if raw.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"))
+        if path == built_in["default"]:
+            base = Pipeline(name, {slot: {} for slot in SLOTS})
+        else:
+            base = _read(str(document.pop("extends", "default")), path.parent, (*extended_by, path))
+        return Pipeline(path.stem, base.tables, base.background)._merged(document, path.parent)
+    except UnicodeError as error:
+        raise UsageError(f"{name} is not UTF-8 text, as TOML must be: save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, UsageError) as error:
+        raise UsageError(f"{name}: {error}") from error
+
+
+def _merged_table(slot: str, base: Table, changes: Table, folder: Path) -> Table:
+    """A new stage keeps those of the slot's options that it has too."""
+    if "use" in changes:
+        use = changes["use"] = str(changes["use"])
+        if registry.is_file_stage(use):
+            use = changes["use"] = str(_relative(folder, use))
+        if base and base.get("use") != use:
+            known = getattr(getattr(registry.find(slot, use), "Config", None), "__struct_fields__", ())
+            base = {name: value for name, value in base.items() if name in known}
+    return base | changes
+
+
+def _relative(folder: Path, path: str) -> Path:
+    return (folder / Path(path).expanduser()).resolve()
+
+
+def _parse_setting(setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise UsageError(f"a setting looks like SLOT.OPTION=VALUE, not {setting!r}")
+    return key.strip(), value.strip()
+
+
+def _configure(slot: str, use: str, config: Any, options: Table) -> Any:
+    fields = {field.name: field.type for field in msgspec.structs.fields(config)}
+    for name, value in options.items():
+        if name not in fields:
+            raise UsageError(f"{slot} stage {use} has no option {name!r}{suggest(name, [*fields, 'use'])}")
+        if isinstance(value, Path):
+            options[name] = str(value)
+        elif isinstance(value, str) and fields[name] is not str:
+            with suppress(tomllib.TOMLDecodeError, msgspec.ValidationError):  # a list, typed on the command line
+                options[name] = msgspec.convert(tomllib.loads(f"value = {value}")["value"], fields[name])
+    try:
+        return msgspec.convert(options, config, strict=False)
+    except msgspec.ValidationError as error:
+        if not (found := re.fullmatch(r"(.*) - at `\$\.(\w+).*`", str(error))):
+            raise UsageError(f"{slot} stage {use}: {error}") from error
+        raise UsageError(f"{slot}.{found[2]} cannot be {options[found[2]]!r}: {found[1]}") from error
