@@ -12,6 +12,8 @@ class Note(msgspec.Struct, tag=str.lower, omit_defaults=True):
 class Ready(Note):
     """The worker has loaded its models."""
 
+    plan: bytes = b""  # what it runs, which after a swap is news to the runner
+
 
 class Failed(Note):
     error: str

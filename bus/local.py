@@ -47,3 +47,10 @@ def connect(socket: Socket, endpoint: Endpoint) -> Socket:
 def watch_peer(socket: Socket) -> Socket:
     """A socket that becomes readable once `socket` has lost its peer, or found none. Call it before connecting."""
     return socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED)
+
+
+def request(endpoint: Endpoint, wire: bytes) -> bytes | None:
+    """Send one message and wait for the answer, or for the peer to go."""
+    with make_socket(zmq.DEALER) as socket, watch_peer(socket) as gone:
+        connect(socket, endpoint).send(wire)
+        return socket.recv() if socket in zmq.select([socket, gone], [], [])[0] else None

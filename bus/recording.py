@@ -1,6 +1,8 @@
 """A tap kept in a file: a magic line, then messages, each behind its length as four big-endian bytes."""
 
+import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +18,13 @@ def is_recording(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(len(MAGIC)) == MAGIC
+
+
+def create(path: Path) -> BinaryIO:
+    """A recording holds someone's voice, so its owner alone may read it."""
+    file = open(path, "wb", opener=partial(os.open, mode=0o600))  # noqa: SIM115 (the caller closes it)
+    file.write(MAGIC)
+    return file
 
 
 def append(file: BinaryIO, message: AnyMessage) -> None:

@@ -15,7 +15,6 @@ from whovox.models.home import gallery_path
 from whovox.models.speech import Speech
 from whovox.runners.host import Chain, Host
 from whovox.runners.pipeline import Pipeline
-from whovox.stages import registry
 from whovox.stages.base import Context, Stage
 from whovox.stages.receiver import Receiver
 from whovox.stages.registry import SLOTS
@@ -61,8 +60,7 @@ class Assembly:
         return [stage for stage in self.probe().values() if isinstance(stage, Scorer)]
 
     def source(self, location: str) -> Source:
-        use = self.pipeline.tables["capture"].get("use") or registry.source_for(location)
-        filled = self.pipeline.filled("capture", use)
+        filled = self.pipeline.filled("capture", self.pipeline.source_use(location))
         source: Source = filled.stage(filled.config, location, self.pipeline.rate)
         return source
 

@@ -70,6 +70,9 @@ class Pipeline(msgspec.Struct, frozen=True, dict=True):
             self._filled[slot, use] = Filled(slot, use, stage, _configure(slot, use, stage.Config, options))
         return self._filled[slot, use]
 
+    def source_use(self, location: str) -> str:
+        return str(self.tables["capture"].get("use") or registry.source_for(location))
+
     @property
     def rate(self) -> int:
         return int(getattr(self.filled("mfcc").config, "rate", 16_000))

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from whovox.models.errors import UsageError, WhovoxError
-from whovox.runners.cli import background, demo, gallery, live, recognise, stages
+from whovox.runners.cli import background, control, demo, gallery, live, recognise, stages
 from whovox.runners.process import start_process
 
 app = typer.Typer(
@@ -21,9 +21,9 @@ app.command()(recognise.identify)
 app.command()(recognise.verify)
 app.add_typer(gallery.speakers, name="speakers")
 app.command()(live.run)
-app.command()(live.tap)
-app.command()(live.status)
-app.command()(live.swap)
+app.command()(control.tap)
+app.command()(control.status)
+app.command()(control.swap)
 app.command()(stages.stages)
 app.command()(recognise.features)
 app.command()(background.train)

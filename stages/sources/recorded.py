@@ -25,6 +25,8 @@ class Recorded(Source):
         if opening is None:
             raise WhovoxError(f"{location}: the recording has no stream in it")
         self.format, self.after = opening.format, _MADE_BY[opening.format.kind]
+        if self.after == "identify" and not any(getattr(each, "data", None) is not None for each in self._messages()):
+            self.after = "adapt"  # which gives rankings too, but without their frames
 
     def read(self) -> Iterator[AnyMessage]:
         running: set[str] = set()
