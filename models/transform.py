@@ -1,8 +1,8 @@
-"""The `transform` quantizer: a classified transform and one vector-quantizer index a byte (docs/link.md).
+"""The `transform` quantizer: a classified transform, then one vector-quantizer index a byte (docs/link.md).
 
-A packet is cut into blocks of 8 frames. Each sends its level and a state, which names a mean, a frequency basis and
-the expected size of every coefficient. Both ends sort the packet's coefficients by those sizes, which are integers,
-and spend the remaining bytes down that order, on ever longer vectors.
+A packet is cut into blocks of 8 frames. Each block sends its level and a state, which names a mean, a frequency basis
+and how small every coefficient is expected to be. Both ends sort the packet's coefficients by that smallness, an
+integer, and spend the remaining bytes down the order, on ever longer vectors.
 """
 
 from collections.abc import Sequence
@@ -12,27 +12,32 @@ import numpy as np
 
 from whovox.models import fbank
 from whovox.models.arrays import Arrays, Floats, Ints, Mask
-from whovox.models.errors import UsageError
+from whovox.models.codebooks import lbg
+from whovox.models.errors import UsageError, WhovoxError
 
 BLOCK = 8
 PACKET = 48
-HEADER = 2  # bytes a block: level, state
+HEADER = 2  # bytes a block: its level and its state
 MIN_BITS, MAX_BITS = 8 * HEADER, 640
 CLASSES, PATTERNS = 32, 8  # a state is one of each
-LENGTHS = np.array([1, 2, 3, 4, 6, 8, 12, 16])  # coefficients that share a byte, for each codebook
-STEPS = 12  # of a size, for each halving of the deviation: one bit's worth
-DEVIATIONS = (2.0 ** (10 - np.arange(256) / STEPS)).astype(np.float32)
-# How many steps above the water level a coefficient must be to earn each codebook.
-EARNED = np.array([66, 37, 25, 17, 10, 6, 3, 0])
-PAUSE_STEPS = 12  # a block without speech is coded this much more coarsely
-RANGE_NATS = 13.0  # bands further below the packet's peak are not worth bits
-HISS = (2 * np.log(np.maximum(fbank.CENTRES_HZ, 150) / 8000)).astype(np.float32)  # the shape of white noise
-UPPER_WEIGHT = 1.0
-WHITEN = 0.5
-ACTIVITY = 4.0
+NARROW_CLASSES = 8  # of those, for telephone audio
 
-TIME = np.cos(np.pi * np.outer(np.arange(BLOCK), np.arange(BLOCK) + 0.5) / BLOCK).astype(np.float32)
-TIME /= np.linalg.norm(TIME, axis=1, keepdims=True)
+# Smallness is counted in steps: twelve halve the deviation, and so are worth a bit.
+STEPS = 12
+DEVIATIONS = (2.0 ** (10 - np.arange(256) / STEPS)).astype(np.float32)
+LENGTHS = np.array([1, 2, 3, 4, 6, 8, 12, 16])  # how many coefficients share a byte, for each codebook
+EARNED = np.array([66, 37, 25, 17, 10, 6, 3, 0])  # steps above the water level that earn each codebook
+PAUSE_STEPS = 12  # the handicap of a block without speech; a quiet block gets one too, for voices live in loud ones
+MAX_HANDICAP = 40
+
+RANGE_NATS = 17.0  # a band that lies further below the packet's peak, allowing for HISS, is not worth bits
+HISS = 2 * np.log(np.maximum(fbank.CENTRES_HZ, 150) / 8000, dtype=np.float32)  # the log-mel shape of white noise
+TOP_BAND_WEIGHT = 1.7
+
+MAX_TRAINING_PACKETS = 16_000
+LEAST_VARIANCE = 0.01
+
+TIME = fbank.cosines(BLOCK).astype(np.float32)
 
 
 class Transform:
@@ -41,97 +46,106 @@ class Transform:
     def __init__(self, tables: Arrays, bits_per_frame: float = 47) -> None:
         if not MIN_BITS <= bits_per_frame <= MAX_BITS:
             raise UsageError(f"the transform quantizer takes {MIN_BITS} to {MAX_BITS} bits a frame")
-        self._bits_per_frame = bits_per_frame
+        self._tables = tables
         self._front = _Front(tables)
-        self._classifier = _Classifier(tables)
-        self._means, self._bases = (tables[name].astype(np.float32) for name in ("means", "bases"))
-        self._sizes = tables["sizes"]
-        self._profile = tables["profile"].astype(np.intp)
-        self._precisions = DEVIATIONS[self._sizes].reshape(CLASSES, PATTERNS, -1) ** -2
+        self._means, self._bases, words = (tables[name].astype(np.float32) for name in ("means", "bases", "words"))
+        self._inverse_bases = self._bases.mT.copy()
+        self._smallness = tables["smallness"]
+        self._precisions = DEVIATIONS[self._smallness].reshape(CLASSES, PATTERNS, -1) ** -2
         self._log_volumes = -np.log(self._precisions).sum(axis=2)
-        self._words = tables["words"].astype(np.float32)
-        self._searches = np.concatenate([self._words, -(self._words**2).sum(2, keepdims=True) / 2], 2).mT.copy()
-        self._plan = lru_cache(maxsize=PACKET)(self._make_plan)
+        energies = (words**2).sum(axis=2, keepdims=True)
+        self._searches = np.concatenate([words, -energies / 2], axis=2).mT.copy()
+        # Coarse codebooks shrink what they code. Giving the variance back costs a little distortion, but speaker
+        # models, which learnt on rough spectra, mistake smooth ones.
+        self._words = words / np.sqrt(np.clip(energies.mean(axis=(1, 2)) / LENGTHS, 0.25, 1, dtype="f"))[:, None, None]
+        self._plan = lru_cache(PACKET)(lambda frames: _Plan(tables["profile"], frames, bits_per_frame))
 
     def encode(self, frames: Floats, speech: Mask) -> bytes:
         plan = self._plan(len(frames))
         levels, blocks = self._front.split(frames)
-        classes = self._classifier(blocks)
-        coefficients = ((blocks - self._means[classes]) @ self._bases[classes]).reshape(len(blocks), -1)
-        misfits = (self._precisions[classes] @ (coefficients**2)[:, :, None])[:, :, 0] + self._log_volumes[classes]
-        states = classes * PATTERNS + misfits.argmin(axis=1)
-        chosen, deviations = self._order(states, speech, len(plan.slots))
+        classes = _classify(blocks, self._tables)
+        blocks -= self._means.take(classes, axis=0)
+        coefficients = np.empty_like(blocks)
+        for block, chosen_class, out in zip(blocks, classes.tolist(), coefficients, strict=True):
+            np.dot(block, self._bases[chosen_class], out=out)
+        misfits = self._precisions.take(classes, axis=0) @ np.square(coefficients).reshape(plan.blocks, -1, 1)
+        states = classes * PATTERNS + (misfits[:, :, 0] + self._log_volumes.take(classes, axis=0)).argmin(axis=1)
+        order, deviations = self._order(plan, levels, states, speech)
         vectors = plan.blank.copy()
-        vectors.put(plan.slots, coefficients.take(chosen) / deviations)
+        vectors.reshape(-1)[plan.slots] = coefficients.take(order) / deviations
         closeness = np.empty((len(vectors), 256), np.float32)
-        for book, rows in plan.rows:
-            np.dot(vectors[rows], self._searches[book], out=closeness[rows])
+        for search, rows in zip(self._searches, plan.rows, strict=True):
+            np.dot(vectors[rows], search, out=closeness[rows])
         return np.concatenate([levels, states, closeness.argmax(axis=1)]).astype(np.uint8).tobytes()
 
     def decode(self, payload: bytes, speech: Mask) -> Floats:
+        """The packet's frames. Any bytes of the right length decode; another length is a ValueError."""
         plan = self._plan(len(speech))
-        count = -(-len(speech) // BLOCK)
-        if len(payload) != (expected := HEADER * count + len(plan.blank)):
-            raise ValueError(f"a packet of {len(speech)} frames has {expected} bytes, not {len(payload)}")
+        if len(payload) != plan.size:
+            raise ValueError(f"a packet of {len(speech)} frames has {plan.size} bytes, not {len(payload)}")
         octets = np.frombuffer(payload, np.uint8).astype(np.intp)
-        levels, states, indices = octets[:count], octets[count : 2 * count], octets[2 * count :]
-        chosen, deviations = self._order(states, speech, len(plan.slots))
-        coefficients = np.zeros((count, *self._means.shape[1:]), np.float32)
-        coefficients.put(chosen, self._words.take(plan.origins + indices[plan.owners] * LENGTHS[-1]) * deviations)
+        levels, states = octets[: HEADER * plan.blocks].reshape(HEADER, -1)
+        order, deviations = self._order(plan, levels, states, speech)
+        words = self._words.take(plan.origins + (octets * LENGTHS[-1]).take(plan.owners))
+        coefficients = np.zeros((plan.blocks, *self._means.shape[1:]), np.float32)
+        coefficients.reshape(-1)[order] = words * deviations
         classes = states // PATTERNS
-        blocks = coefficients @ self._bases[classes].mT + self._means[classes]
+        blocks = self._means.take(classes, axis=0)
+        for block, chosen_class, rotated in zip(blocks, classes.tolist(), coefficients, strict=True):
+            block += np.dot(rotated, self._inverse_bases[chosen_class])
         return self._front.join(levels, blocks)[: len(speech)]
 
-    def _order(self, states: Ints, speech: Mask, count: int) -> tuple[Ints, Floats]:
-        """The packet's `count` most valuable coefficients, best first, and their expected deviations."""
-        sizes = self._sizes[states]
-        spoken = np.logical_or.reduceat(speech, np.arange(0, len(speech), BLOCK))
-        ranks = sizes + (PAUSE_STEPS * ~spoken).astype(np.uint8)[:, None]
-        chosen = ranks.argsort(axis=None, kind="stable")[:count]
-        return chosen, DEVIATIONS.take(sizes.take(chosen))
-
-    def _make_plan(self, frames: int) -> "_Plan":
-        if not 1 <= frames <= PACKET:
-            raise ValueError(f"a packet holds 1 to {PACKET} frames, not {frames}")
-        blocks = -(-frames // BLOCK)
-        return _Plan(np.repeat(self._profile, blocks), int(self._bits_per_frame * frames) // 8 - HEADER * blocks)
+    def _order(self, plan: "_Plan", levels: Ints, states: Ints, speech: Mask) -> tuple[Ints, Floats]:
+        """The coefficients that get bits, most deserving first, and their expected deviations. Integers decide."""
+        smallness = self._smallness.take(states, axis=0)
+        handicaps = (levels.max() - levels) // 2 + PAUSE_STEPS * ~np.logical_or.reduceat(speech, plan.starts)
+        ranks = smallness + np.minimum(handicaps, MAX_HANDICAP).astype(np.uint8)[:, None]
+        order = ranks.argsort(axis=None, kind="stable")[: len(plan.slots)]
+        return order, DEVIATIONS.take(smallness.take(order))
 
 
 class _Plan:
-    """Which coefficients of the sorted order share each byte: reverse water-filling on a typical packet's sizes."""
+    """Which coefficients of the sorted order share each byte: reverse water-filling on a typical block's profile."""
 
-    def __init__(self, sizes: Ints, budget: int) -> None:
-        # Sixteenths of a step, spread over the ranks, break ties so that the budget can be met closely.
-        fine = np.sort(sizes * 16 + np.arange(len(sizes)) % 16)
-        ends = np.searchsorted(fine, np.arange(16 * (256 + EARNED[0]))[:, None] - 16 * EARNED)
-        counts = np.diff(ends, prepend=0) // LENGTHS
-        best = counts[np.flatnonzero(counts.sum(axis=1) <= budget)[-1]]
-        books = np.repeat(np.arange(len(LENGTHS)), best)
-        stops = np.cumsum(best)
-        self.rows = [(book, slice(stop - best[book], stop)) for book, stop in enumerate(stops) if best[book]]
-        self.owners, places = np.nonzero(np.arange(LENGTHS[-1]) < LENGTHS[books, None])
-        self.slots = self.owners * (LENGTHS[-1] + 1) + places
-        self.origins = books[self.owners] * 256 * LENGTHS[-1] + places
+    def __init__(self, profile: Ints, frames: int, bits_per_frame: float) -> None:
+        if not 1 <= frames <= PACKET:
+            raise ValueError(f"a packet holds 1 to {PACKET} frames, not {frames}")
+        self.starts = np.arange(0, frames, BLOCK)
+        self.blocks = len(self.starts)
+        header = HEADER * self.blocks
+        # Sixteenths of a step, dealt out in turn, break ties so that the budget can be met closely.
+        ranks = np.sort(16 * profile.astype(np.intp).repeat(self.blocks) + np.arange(len(profile) * self.blocks) % 16)
+        water = np.arange(ranks[0], ranks[-1] + 16 * EARNED[0] + 2)
+        choices = np.diff(ranks.searchsorted(water[:, None] - 16 * EARNED), prepend=0) // LENGTHS
+        counts = choices[header + choices.sum(axis=1) <= int(bits_per_frame * frames) // 8][-1]
+        books = np.arange(len(LENGTHS)).repeat(counts)
+        self.size = header + len(books)
+        self.rows = [slice(*books.searchsorted([book, book + 1]).tolist()) for book in range(len(LENGTHS))]
+        # A row of `blank` for each byte; for each coefficient its byte, its place in the rows and in the codebooks.
+        rows, places = np.nonzero(np.arange(LENGTHS[-1]) < LENGTHS[books, None])
+        self.owners = header + rows
+        self.slots = rows * (LENGTHS[-1] + 1) + places
+        self.origins = books[rows] * 256 * LENGTHS[-1] + places
         self.blank = np.zeros((len(books), LENGTHS[-1] + 1), np.float32)
-        self.blank[:, -1] = 1  # picks up each word's squared norm in the search
+        self.blank[:, -1] = 1  # picks up each word's energy in the search
 
 
 class _Front:
-    """Frames to and from a level byte and a level-free (time frequency, column) array for each block."""
+    """Frames to and from, for each block, a level byte and a level-free array (cosine in time, weighted column)."""
 
     def __init__(self, tables: Arrays) -> None:
         self._wide = bool(tables["wide"])
-        self._weights, self._gain = tables["weights"], tables["gain"]
-        self._levels = np.linspace(*tables["level_range"], 256, dtype=np.float32)
-        self._edges = (self._levels[1:] + self._levels[:-1]) / 2
+        self._weights, self._gain, self._meter = (tables[key].astype("f") for key in ("weights", "gain", "meter"))
+        levels = np.linspace(tables["level_range"][0], tables["level_range"][1], 256, dtype=np.float32)
+        self._edges = (levels[1:] + levels[:-1]) / 2
+        self._offsets = np.outer(levels, self._gain)
         self._analysis = (fbank.DCT if self._wide else np.eye(len(self._gain))).astype(np.float32)
         self._synthesis = (self._analysis / self._weights).T.copy()
-        self._meter = self._gain / (self._gain @ self._gain)
 
     def split(self, frames: Floats) -> tuple[Ints, Floats]:
-        columns = np.asarray(frames, np.float32) @ self._analysis
+        columns = np.dot(np.asarray(frames, np.float32), self._analysis)
         if self._wide:
-            np.maximum(columns, columns.max() - RANGE_NATS + HISS, out=columns)
+            np.maximum(columns, HISS + (columns.max() - RANGE_NATS), out=columns)
         if missing := -len(columns) % BLOCK:
             columns = np.concatenate([columns, columns[-1:].repeat(missing, axis=0)])
         blocks = TIME @ (columns * self._weights).reshape(-1, BLOCK, columns.shape[1])
@@ -140,23 +154,20 @@ class _Front:
         return self._edges.searchsorted(levels), blocks
 
     def join(self, levels: Ints, blocks: Floats) -> Floats:
-        blocks[:, 0] += self._levels[levels, None] * self._gain
-        frames: Floats = (TIME.T @ blocks).reshape(-1, blocks.shape[2]) @ self._synthesis
+        blocks[:, 0] += self._offsets.take(levels, axis=0)
+        frames: Floats = np.dot((TIME.T @ blocks).reshape(-1, blocks.shape[2]), self._synthesis)
         return frames
-
-
-class _Classifier:
-    def __init__(self, tables: Arrays) -> None:
-        self._weights, self._biases = tables["class_weights"], tables["class_biases"]
-
-    def __call__(self, blocks: Floats) -> Ints:
-        classes: Ints = (_describe(blocks) @ self._weights + self._biases).argmax(axis=1)
-        return classes
 
 
 def _describe(blocks: Floats) -> Floats:
     """What a block's class is chosen on: its mean spectrum, and how much each column moves."""
-    return np.concatenate([blocks[:, 0], np.log1p(np.einsum("btc,btc->bc", blocks[:, 1:], blocks[:, 1:]))], axis=1)
+    motion = np.einsum("btc,btc->bc", blocks[:, 1:], blocks[:, 1:])
+    return np.concatenate([blocks[:, 0], 4 * np.log1p(motion)], axis=1)
+
+
+def _classify(blocks: Floats, tables: Arrays) -> Ints:
+    classes: Ints = (np.dot(_describe(blocks), tables["class_weights"]) + tables["class_biases"]).argmax(axis=1)
+    return classes
 
 
 def train(segments: Sequence[tuple[Floats, Mask]], wide: bool) -> Arrays:
@@ -168,102 +179,91 @@ def train(segments: Sequence[tuple[Floats, Mask]], wide: bool) -> Arrays:
         for at in range(0, len(frames) - BLOCK + 1, PACKET)
         if speech[at : at + PACKET].any()
     ]
-    packets = [packets[index] for index in rng.permutation(len(packets))[:MAX_PACKETS]]
-    if wide:
-        packets[::5] = [_narrowed(packet, rng) for packet in packets[::5]]
+    if len(packets) < 2:
+        raise WhovoxError("there is too little speech to train the transform quantizer on")
+    packets = [packets[index] for index in rng.permutation(len(packets))[:MAX_TRAINING_PACKETS]]
     tables = _wide_front() if wide else _cepstral_front(np.concatenate(packets))
     front = _Front(tables)
     blocks = np.concatenate([front.split(packet)[1] for packet in packets])
-    tables |= _fit_classifier(_describe(blocks), rng)
-    classes = _Classifier(tables)(blocks)
-    fits = [_fit_class(blocks[classes == index], blocks[: BLOCK * 4]) for index in range(CLASSES)]
-    means, bases, sizes, used, normalised = zip(*fits, strict=True)
-    ranked = np.sort(np.concatenate(used), axis=None)
-    width = blocks[0].size
-    pool = np.concatenate(normalised)
+    groups = [(blocks, CLASSES)]
+    if wide:
+        narrow = np.concatenate([front.split(_narrowed(packet, rng))[1] for packet in packets[::3]])
+        groups = [(blocks, CLASSES - NARROW_CLASSES), (narrow, NARROW_CLASSES)]
+        blocks = np.concatenate([blocks, narrow])
+    tables |= _fit_classifier([(_describe(group[:30_000]), count) for group, count in groups])
+    classes = _classify(blocks, tables)
+    fits = [_fit_class(blocks[classes == index], blocks[:32]) for index in range(CLASSES)]
+    means, bases, smallness, used, scaled = zip(*fits, strict=True)
+    typical = np.sort(np.concatenate(used), axis=None).reshape(blocks[0].size, -1)
+    pool = np.concatenate(scaled)
     return tables | {
         "means": np.array(means, np.float16),
         "bases": np.array(bases, np.float16),
-        "sizes": np.concatenate(sizes),
-        "profile": ranked[len(ranked) // width // 2 :: len(ranked) // width],
+        "smallness": np.concatenate(smallness),
+        "profile": typical[:, typical.shape[1] // 2],
         "words": np.array([_fit_words(pool, length, rng) for length in LENGTHS], np.float16),
     }
 
 
-MAX_PACKETS = 16_000
-
-
 def _wide_front() -> Arrays:
-    weights = np.geomspace(1, UPPER_WEIGHT, fbank.BANDS, dtype=np.float32)
+    weights = np.geomspace(1, TOP_BAND_WEIGHT, fbank.BANDS)
     level_range = np.array([np.log(fbank.FLOOR), 30]) * np.sqrt(BLOCK)
-    return {"wide": np.array(True), "weights": weights, "gain": weights, "level_range": level_range}
+    metered = (fbank.CENTRES_HZ > 300) & (fbank.CENTRES_HZ < 3400)  # so that a telephone's levels mean the same
+    meter = metered / metered.sum() / weights
+    return {"wide": np.array(True), "weights": weights, "gain": weights, "meter": meter, "level_range": level_range}
 
 
 def _cepstral_front(frames: Floats) -> Arrays:
     """Whichever columns carry the level, they vary most together: the first principal axis stands in for it."""
-    weights = 1 / np.maximum(frames.std(axis=0), 1e-3)
+    low, high = np.percentile(frames, [16, 84], axis=0)  # a deviation that digital silence does not inflate
+    weights = 2 / np.maximum(high - low, 1e-3)
     gain = np.linalg.eigh(np.cov((frames * weights).T))[1][:, -1]
-    levels = (frames * weights) @ gain * np.sqrt(BLOCK)
-    level_range = np.median(levels) + np.array([-6, 6]) * max(levels.std(), 1)
-    weights, gain = weights.astype(np.float32), gain.astype(np.float32)
-    return {"wide": np.array(False), "weights": weights, "gain": gain, "level_range": level_range}
+    level_range = (np.median((frames * weights) @ gain) + np.array([-12, 12])) * np.sqrt(BLOCK)
+    return {"wide": np.array(False), "weights": weights, "gain": gain, "meter": gain, "level_range": level_range}
 
 
 def _narrowed(frames: Floats, rng: np.random.Generator) -> Floats:
-    """Wide cepstra as if the audio had been through a random telephone band."""
-    low, high = rng.uniform(20, 350), rng.uniform(3300, 4000)
+    """Wide cepstra as if the audio had been through a random telephone band, and then gained some hiss."""
     hz = fbank.CENTRES_HZ
-    loss = np.log1p((low / hz) ** 8) + np.log1p((hz / high) ** 16) + np.clip(hz - 3800, 0, 400) / 16
+    low, high, edge = max(rng.uniform(-200, 350), 0), rng.uniform(3300, 4300), rng.uniform(3650, 3900)
+    loss = np.minimum(np.log1p((low / hz) ** 8), 7) + np.log1p((hz / high) ** 48) + np.clip(hz - edge, 0, 450) / 25
     bands = fbank.to_log_mel(frames)
-    hiss = bands.max() - rng.uniform(10, 18) + HISS + rng.normal(0, 0.4, bands.shape)
+    hiss = bands.max() - rng.uniform(11, 26) + HISS + rng.normal(0, 0.4, bands.shape)
     return fbank.to_cepstra(np.logaddexp(bands - loss, hiss))
 
 
-def _cluster(points: Floats, count: int, rounds: int, rng: np.random.Generator) -> Floats:
-    centres = points[rng.choice(len(points), count, replace=len(points) < count)]
-    for _ in range(rounds):
-        nearest = (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
-        sums = np.stack([np.bincount(nearest, column, count) for column in points.T], axis=1)
-        members = np.bincount(nearest, minlength=count)[:, None]
-        centres = np.where(members > 0, sums / np.maximum(members, 1), centres).astype(np.float32)
-    return centres
+def _fit_classifier(groups: Sequence[tuple[Floats, int]]) -> Arrays:
+    """Nearest centroid among whitened descriptions, where the ripples of pitch count as much as the envelope.
+
+    Each group of descriptions gets its own number of classes.
+    """
+    variances, axes = np.linalg.eigh(np.cov(groups[0][0].T))
+    metric = (axes / np.sqrt(variances + 1))[:, -48:].astype(np.float32)
+    centroids = np.concatenate([lbg(descriptions @ metric, count)[0] for descriptions, count in groups])
+    return {"class_weights": metric @ centroids.T, "class_biases": -(centroids**2).sum(axis=1) / 2}
 
 
-def _fit_classifier(descriptions: Floats, rng: np.random.Generator) -> Arrays:
-    """K-means on half-whitened descriptions, in which pitch ripples count beside the envelope."""
-    scales = np.repeat([1, ACTIVITY], descriptions.shape[1] // 2)
-    variances, axes = np.linalg.eigh(np.cov((descriptions * scales).T))
-    metric = (scales[:, None] * axes * (variances + 1) ** (-WHITEN / 2))[:, -48:].astype(np.float32)
-    centres = _cluster(descriptions[:30_000] @ metric, CLASSES, 25, rng)
-    return {"class_weights": metric @ centres.T, "class_biases": -(centres**2).sum(axis=1) / 2}
-
-
-def _fit_class(members: Floats, prior: Floats) -> tuple[Floats, Floats, Ints, Ints, Floats]:
-    """A class's mean, basis and size patterns; then the sizes that its blocks use, and their scaled coefficients."""
-    blocks = members if len(members) >= len(prior) else np.concatenate([members, prior])
+def _fit_class(members: Floats, stand_ins: Floats) -> tuple[Floats, Floats, Ints, Ints, Floats]:
+    """A class's mean, basis and patterns; then, for some of its blocks, their patterns and scaled coefficients."""
+    blocks = members if len(members) >= len(stand_ins) else np.concatenate([members, stand_ins])
     mean = blocks.mean(axis=0)
     rows = (blocks - mean).reshape(-1, mean.shape[1])
     basis = np.linalg.eigh(rows.T @ rows)[1][:, ::-1]
     coefficients = (rows @ basis).reshape(len(blocks), -1)
     energies = coefficients**2
-    average = energies.mean(axis=0) + NOISE
+    average = energies.mean(axis=0) + LEAST_VARIANCE
     patterns = (energies @ (1 / average)).argsort().argsort() * PATTERNS // len(blocks)
     for _ in range(10):
-        members_of = (patterns == np.arange(PATTERNS)[:, None]).astype(np.float32)
-        variances = (members_of @ energies + 4 * average) / (members_of.sum(axis=1, keepdims=True) + 4) + NOISE
+        belongs = (patterns == np.arange(PATTERNS)[:, None]).astype(np.float32)
+        variances = (belongs @ energies + 4 * average) / (belongs.sum(axis=1, keepdims=True) + 4) + LEAST_VARIANCE
         patterns = (energies @ (1 / variances).T + np.log(variances).sum(axis=1)).argmin(axis=1)
     steps = STEPS * np.log2(DEVIATIONS[0] / np.sqrt(variances))
-    sizes = np.clip(np.round(steps), 0, 255 - PAUSE_STEPS).astype(np.uint8)
-    used = sizes[patterns[::4]]
-    coded = used <= np.percentile(used, 30)
-    return mean, basis, sizes, used, (coefficients[::4] / DEVIATIONS[used])[coded]
-
-
-NOISE = 0.01
+    smallness = np.clip(np.round(steps), 0, 255 - MAX_HANDICAP).astype(np.uint8)
+    used = smallness[patterns[::4]]
+    return mean, basis, smallness, used, (coefficients[::4] / DEVIATIONS[used])[used <= np.percentile(used, 30)]
 
 
 def _fit_words(pool: Floats, length: int, rng: np.random.Generator) -> Floats:
-    points = rng.choice(pool, (40_000, length)) * rng.choice(np.array([-1, 1], np.float32), (40_000, length))
-    if length <= 2:
-        points *= np.float32(1.3)
-    return np.pad(_cluster(points, 256, 25, rng), [(0, 0), (0, LENGTHS[-1] - length)])
+    points = rng.choice(pool, (40_000, length)) * rng.choice([-1, 1], (40_000, length))
+    headroom = 1.3 if length <= 2 else 1  # the largest coefficients are the ones that other recordings overload
+    return np.pad(lbg(points * headroom, 256)[0], [(0, 0), (0, LENGTHS[-1] - length)])
