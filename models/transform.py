@@ -6,7 +6,7 @@ integer, and spend the remaining bytes down the order, on ever longer vectors.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Transform:
     def __init__(self, tables: Arrays, bits_per_frame: float = 47) -> None:
         if not MIN_BITS <= bits_per_frame <= MAX_BITS:
             raise UsageError(f"the transform quantizer takes {MIN_BITS} to {MAX_BITS} bits a frame")
-        self._tables = tables
+        self._tables, self._bits_per_frame = tables, bits_per_frame
         self._front = _Front(tables)
         self._means, self._bases, words = (tables[name].astype(np.float32) for name in ("means", "bases", "words"))
         self._inverse_bases = self._bases.mT.copy()
@@ -58,10 +58,10 @@ class Transform:
         # Coarse codebooks shrink what they code. Giving the variance back costs a little distortion, but speaker
         # models, which learnt on rough spectra, mistake smooth ones.
         self._words = words / np.sqrt(np.clip(energies.mean(axis=(1, 2)) / LENGTHS, 0.25, 1, dtype="f"))[:, None, None]
-        self._plan = lru_cache(PACKET)(lambda frames: _Plan(tables["profile"], frames, bits_per_frame))
+        self._plan = lru_cache(4 * PACKET)(partial(_Plan, tables["profile"]))
 
     def encode(self, frames: Floats, speech: Mask) -> bytes:
-        plan = self._plan(len(frames))
+        plan = self._plan(len(frames), int(self._bits_per_frame * len(frames)) // 8)
         levels, blocks = self._front.split(frames)
         classes = _classify(blocks, self._tables)
         blocks -= self._means.take(classes, axis=0)
@@ -79,10 +79,10 @@ class Transform:
         return np.concatenate([levels, states, closeness.argmax(axis=1)]).astype(np.uint8).tobytes()
 
     def decode(self, payload: bytes, speech: Mask) -> Floats:
-        """The packet's frames. Any bytes of the right length decode; another length is a ValueError."""
-        plan = self._plan(len(speech))
+        """The packet's frames. Its length tells its rate; a length that no rate gives is a ValueError."""
+        plan = self._plan(len(speech), len(payload))
         if len(payload) != plan.size:
-            raise ValueError(f"a packet of {len(speech)} frames has {plan.size} bytes, not {len(payload)}")
+            raise ValueError(f"no packet of {len(speech)} frames has {len(payload)} bytes")
         octets = np.frombuffer(payload, np.uint8).astype(np.intp)
         levels, states = octets[: HEADER * plan.blocks].reshape(HEADER, -1)
         order, deviations = self._order(plan, levels, states, speech)
@@ -107,17 +107,19 @@ class Transform:
 class _Plan:
     """Which coefficients of the sorted order share each byte: reverse water-filling on a typical block's profile."""
 
-    def __init__(self, profile: Ints, frames: int, bits_per_frame: float) -> None:
+    def __init__(self, profile: Ints, frames: int, budget: int) -> None:
         if not 1 <= frames <= PACKET:
             raise ValueError(f"a packet holds 1 to {PACKET} frames, not {frames}")
         self.starts = np.arange(0, frames, BLOCK)
         self.blocks = len(self.starts)
         header = HEADER * self.blocks
+        if budget < header:
+            raise ValueError(f"a packet of {frames} frames needs {header} bytes at least")
         # Sixteenths of a step, dealt out in turn, break ties so that the budget can be met closely.
         ranks = np.sort(16 * profile.astype(np.intp).repeat(self.blocks) + np.arange(len(profile) * self.blocks) % 16)
         water = np.arange(ranks[0], ranks[-1] + 16 * EARNED[0] + 2)
         choices = np.diff(ranks.searchsorted(water[:, None] - 16 * EARNED), prepend=0) // LENGTHS
-        counts = choices[header + choices.sum(axis=1) <= int(bits_per_frame * frames) // 8][-1]
+        counts = choices[header + choices.sum(axis=1) <= budget][-1]
         books = np.arange(len(LENGTHS)).repeat(counts)
         self.size = header + len(books)
         self.rows = [slice(*books.searchsorted([book, book + 1]).tolist()) for book in range(len(LENGTHS))]

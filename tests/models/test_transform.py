@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 import soundfile
@@ -35,13 +37,14 @@ def error(bands, codec=CODEC):
 
 
 @pytest.mark.parametrize("bits", [16, 23.5, 47, 96, 640])
-def test_no_packet_exceeds_the_rate(samples, bits):
+def test_no_packet_exceeds_its_rate_which_the_decoder_need_not_be_told(samples, bits):
     codec, frames = Transform(TABLES, bits), fbank.to_cepstra(fbank.log_mel(samples))[100:]
     for count in range(1, PACKET + 1):
         speech = np.arange(count) % 20 < 9
         payload = codec.encode(frames[:count], speech)
         assert 8 * len(payload) <= bits * count
         assert codec.decode(payload, speech).shape == (count, 80)
+        np.testing.assert_array_equal(CODEC.decode(payload, speech), codec.decode(payload, speech))
 
 
 def test_more_bits_are_more_faithful(samples):
@@ -83,9 +86,11 @@ def test_garbage_decodes_to_finite_numbers_or_is_refused(marks, garbage):
     speech = np.array(marks)
     size = len(CODEC.encode(np.zeros((len(speech), 80)), speech))
     assert np.isfinite(CODEC.decode(garbage[:size], speech)).all()
-    for wrong in (0, size - 1, size + 1):
+    with contextlib.suppress(ValueError):
+        assert np.isfinite(CODEC.decode(garbage[: garbage[0]], speech)).all()
+    for wrong in (b"", garbage[:1], garbage * 20):
         with pytest.raises(ValueError, match="bytes"):
-            CODEC.decode(garbage[:wrong], speech)
+            CODEC.decode(wrong, speech)
 
 
 def test_limits_are_named():
