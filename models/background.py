@@ -32,6 +32,12 @@ class Codec(Protocol):
     def decode(self, payload: bytes, speech: Mask) -> Floats: ...
 
 
+def through(codec: Codec, frames: Floats, speech: Mask) -> Floats:
+    """Frames as they come out of the link."""
+    packets = [slice(at, at + PACKET_FRAMES) for at in range(0, len(frames), PACKET_FRAMES)]
+    return np.concatenate([codec.decode(codec.encode(frames[rows], speech[rows]), speech[rows]) for rows in packets])
+
+
 def digest(*parts: str | bytes) -> str:
     joined = b"\0".join(part.encode() if isinstance(part, str) else part for part in parts)
     return hashlib.sha256(joined).hexdigest()[:12]
