@@ -1,0 +1,144 @@
+"""Exact search by the partial Earth Mover's Distance between speakers' histograms and a test's vectors.
+
+With centroids p_i of count w_i, and test vectors q_j of weight v_j, the distance is the least
+Σ f_ij |p_i - q_j| / Σ f_ij over flows f ≥ 0 with Σ_j f_ij ≤ w_i, Σ_i f_ij ≤ v_j and Σ f_ij = min(Σw, Σv).
+"""
+
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from whovox.models.arrays import Floats, Ints
+
+Solver = Literal["fast", "pot"]
+KEPT_VARIANCE = 0.999  # the columns that hold the rest are left out of the first bound
+MOST = 65_000  # centroids a speaker: the solver names one in 16 bits
+LARGEST = 1e15  # beyond this, squares overflow float32
+
+
+class Index:
+    """Speakers' centroids (speakers, m, d) and counts (speakers, m), ready to be searched. Threads may share one.
+
+    Vectors are held as float32. `solver="pot"` solves every speaker with POT's network simplex, as a reference.
+    """
+
+    def __init__(self, centroids: ArrayLike, counts: ArrayLike, solver: Solver = "fast") -> None:
+        self.centroids = _checked("centroids", centroids, np.float32)
+        self.counts = _checked("counts", counts, np.float64)
+        if self.centroids.ndim != 3 or self.counts.shape != self.centroids.shape[:2] or self.counts.shape[1] > MOST:
+            raise ValueError(
+                f"centroids must be (speakers, m, d) and counts (speakers, m), with m up to {MOST}, "
+                f"not {self.centroids.shape} and {self.counts.shape}"
+            )
+        self.masses = self.counts.sum(axis=1)
+        if (self.counts < 0).any() or not self.masses.all():
+            raise ValueError("counts must not be negative, and every speaker needs one above zero")
+        if solver not in ("fast", "pot"):
+            raise ValueError(f"the solver is 'fast' or 'pot', not {solver!r}")
+        self.solver = solver
+
+    def search(self, frames: ArrayLike, top: int, weights: ArrayLike | None = None) -> list[tuple[int, float]]:
+        """The `top` nearest speakers to frames (n, d), as (speaker index, distance). Ties go to the lower index."""
+        if top < 1:
+            raise ValueError(f"top must be at least 1, not {top}")
+        distances = self._solve(*_histogram(frames, weights, self.centroids.shape[2]), top)
+        return [(int(speaker), float(distances[speaker])) for speaker in np.argsort(distances, kind="stable")[:top]]
+
+    def distances(self, frames: ArrayLike, weights: ArrayLike | None = None) -> Floats:
+        """The distance to every speaker. Each frame weighs 1 unless `weights` (n,) are given."""
+        return self._solve(*_histogram(frames, weights, self.centroids.shape[2]), len(self.counts))
+
+    def _solve(self, vectors: Floats, weights: Floats, top: int) -> Floats:
+        """Every speaker's distance, or a huge number for one who is certainly not among the `top`."""
+        if self.solver == "pot":
+            return np.array(
+                [pot_distance(*one, vectors, weights) for one in zip(self.centroids, self.counts, strict=True)]
+            )
+        from whovox.models import transport
+
+        mass = float(weights.sum())
+        flows, found = np.minimum(self.masses, mass), np.zeros(len(self.masses))
+        best = np.full(top if top < len(found) else 0, transport.FAR)
+        if len(best):
+            blocks = _blocks(self._grid.snap(vectors), transport.LANES)
+            transport.lower_bounds(self._grid.centroids, flows, blocks, weights, mass, found)
+            found = self._grid.at_least(found)
+        blocks, order = _blocks(vectors, transport.LANES), np.argsort(found)
+        transport.solve_best(self.centroids, self.counts, flows, blocks, weights, mass, order, best, found)
+        return found
+
+    @cached_property
+    def _grid(self) -> "_Grid":
+        return _Grid(self.centroids)
+
+
+class _Grid:
+    """The centroids' most varied columns, rounded to int16: distances there are cheap, and bound the true ones."""
+
+    def __init__(self, centroids: Floats) -> None:
+        speakers, m, width = centroids.shape
+        rows = centroids.reshape(-1, width)
+        spread = rows[:: 1 + len(rows) // 4096].var(axis=0, dtype=np.float64)
+        columns = np.argsort(-spread)
+        kept = int(np.searchsorted(np.cumsum(spread[columns]), KEPT_VARIANCE * spread.sum())) + 1
+        self.columns = columns[: kept + kept % 2]
+        self.low, self.high = rows.min(axis=0)[self.columns], rows.max(axis=0)[self.columns]
+        # A diagonal of 32,000 steps: gaps fit int16, and the sums of their squares int32.
+        self.step = max(float(np.linalg.norm(self.high - self.low)) / 32_000, 1 / LARGEST)
+        self.centroids = np.empty((speakers, m, (len(self.columns) + 1) // 2), np.int32)
+        for first in range(0, speakers, 64):
+            self.centroids[first : first + 64] = self.snap(centroids[first : first + 64])
+
+    def snap(self, vectors: Floats) -> Ints:
+        """Grid points, two columns to an int32. Clipping to the centroids' box only brings a vector nearer to them."""
+        steps = (vectors[..., self.columns].clip(self.low, self.high) - self.low) / self.step
+        points = np.zeros((*vectors.shape[:-1], 2 * self.centroids.shape[2]), np.int16)
+        points[..., : len(self.columns)] = steps
+        return points.view(np.int32)
+
+    def at_least(self, distances: Floats) -> Floats:
+        """What distances on the grid promise of the true ones: rounding moves a gap by a step a column at most."""
+        return (distances - 1.01 * len(self.columns) ** 0.5) * self.step
+
+
+def _blocks(rows: NDArray[Any], lanes: int) -> NDArray[Any]:
+    """Rows (n, d) as blocks (n / lanes, d, lanes), filled up with repeats."""
+    return rows.take(np.arange(-(-len(rows) // lanes) * lanes).reshape(-1, lanes), 0, mode="clip").swapaxes(1, 2).copy()
+
+
+def pot_distance(centroids: Floats, counts: Floats, vectors: Floats, weights: Floats) -> float:
+    """One distance by `ot.emd2`. A free extra point on the lighter side takes up the difference in mass."""
+    import ot
+    from scipy.spatial.distance import cdist
+
+    costs = cdist(centroids, vectors)
+    if counts.sum() < weights.sum():
+        costs, counts, weights = costs.T, weights, counts
+    costs = np.concatenate([costs, np.zeros((len(costs), 1))], axis=1)
+    demand = np.append(weights, counts.sum() - weights.sum())
+    work, log = ot.emd2(counts, demand, np.ascontiguousarray(costs), numItermax=10**9, log=True)
+    if log["warning"]:
+        raise ValueError(f"POT found no optimal flow: {log['warning']}")
+    return float(work / weights.sum())
+
+
+def _checked(name: str, values: ArrayLike, dtype: type[np.floating]) -> Floats:
+    array = np.asarray(values)
+    if array.size and not -LARGEST <= float(array.min()) <= float(array.max()) <= LARGEST:
+        raise ValueError(f"{name} must be finite, and within ±{LARGEST:g}")
+    return np.require(array, dtype, "CWA")  # one layout, so that one compiled form serves every caller
+
+
+def _histogram(frames: ArrayLike, weights: ArrayLike | None, width: int) -> tuple[Floats, Floats]:
+    """The distinct frames, and the weight of each."""
+    vectors = _checked("frames", frames, np.float32)
+    if vectors.ndim != 2 or vectors.shape[1] != width or not vectors.size:
+        raise ValueError(f"frames must be (n, {width}) with n above zero, not {vectors.shape}")
+    each = np.ones(len(vectors)) if weights is None else _checked("weights", weights, np.float64)
+    if each.shape != vectors.shape[:1] or each.min() <= 0:
+        raise ValueError("weights must hold one number above zero for each frame")
+    rows = vectors.view(f"V{vectors[0].nbytes}").ravel()
+    _, firsts, inverse = np.unique(rows, return_index=True, return_inverse=True)
+    return vectors[firsts], np.bincount(inverse, each).astype(np.float64, copy=False)
