@@ -52,6 +52,11 @@ class Scorer(Stage):
         """Names everything about this scorer that its models depend on."""
         return self.context.shared((type(self), repr(self.config)), self._make_key)
 
+    @property
+    def cohort(self) -> list[Speech]:
+        """The background speakers, as this scorer hears them."""
+        return self.context.background.cohort
+
     def build(self, speech: Speech) -> Arrays:
         """The model that the gallery keeps."""
         return {name: np.asarray(array) for name, array in self.enroll(speech).items()}
