@@ -1,6 +1,7 @@
 """What callers hand over as audio: a path, or an array with its rate."""
 
 import io
+from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -15,6 +16,29 @@ MOST_CHANNELS = 32
 ARRAY_LABEL = "array"
 
 AudioInput = str | PathLike[str] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Carried(PathLike[str]):
+    """A file on its way to a machine that cannot see it: its bytes, or why they could not be read."""
+
+    path: str
+    content: bytes | OSError
+
+    @staticmethod
+    def of(path: str) -> "Carried":
+        try:
+            return Carried(path, Path(path).read_bytes())
+        except OSError as error:
+            return Carried(path, error)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def read_bytes(self) -> bytes:
+        if isinstance(self.content, OSError):
+            raise self.content
+        return self.content
 
 
 def as_samples(array: np.ndarray) -> Floats:
@@ -37,6 +61,8 @@ def label_of(audio: AudioInput) -> str:
 
 
 def as_audio(audio: AudioInput, rate: int | None) -> Audio:
+    if isinstance(audio, Carried):
+        return Audio(lambda: Audio.of_bytes(audio.path, audio.read_bytes()).read())
     if isinstance(audio, str | PathLike):
         return Audio.of_file(Path(audio))
     return Audio.of_array(as_samples(audio), _required(rate))
@@ -46,9 +72,10 @@ def as_sample(audio: AudioInput, rate: int | None) -> Sample:
     """The bytes that the gallery keeps: a file as it is, an array as a WAV file."""
     if not isinstance(audio, str | PathLike):
         return Sample(f"{ARRAY_LABEL}.wav", _wav(as_samples(audio), _required(rate)))
-    if Path(audio).stat().st_size > LARGEST_SAMPLE:
+    file = audio if isinstance(audio, Carried) else Path(audio)
+    if (file.stat().st_size if isinstance(file, Path) else len(file.read_bytes())) > LARGEST_SAMPLE:
         raise WhovoxError(f"it is larger than {LARGEST_SAMPLE // 10**6} MB; a minute of speech is plenty")
-    return Sample(printable(Path(audio).name), Path(audio).read_bytes())
+    return Sample(printable(Path(audio).name), file.read_bytes())
 
 
 def _required(rate: int | None) -> int:
