@@ -61,6 +61,10 @@ class Packet(Message, kw_only=True):
     segment: int
     last: bool = False
 
+    @property
+    def marks(self) -> np.ndarray:
+        return np.unpackbits(np.frombuffer(self.speech, np.uint8))[: max(self.frames, 0)].astype(bool)
+
 
 class Candidate(msgspec.Struct, omit_defaults=True):
     speaker: str

@@ -53,3 +53,11 @@ def analyse(signal: Floats, rate: int, length: int, cepstra: int) -> tuple[Float
 def _log(values: Floats) -> Floats:
     logs: Floats = np.log(np.maximum(values, np.exp(LOG_FLOOR)))
     return logs
+
+
+def to_log_mel(frames: Floats) -> Floats:
+    """The 23 log band magnitudes, as smooth as the cepstra leave them."""
+    orders = np.arange(1, frames.shape[1] - 1)
+    cosines = np.cos(np.pi * np.outer(orders, np.arange(BANDS) + 0.5) / BANDS)
+    bands: Floats = (frames[:, -2:-1] + 2 * frames[:, :-2] @ cosines) / BANDS
+    return bands

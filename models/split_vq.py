@@ -24,7 +24,7 @@ def _crc_matrix() -> np.ndarray:
     while len(remainders) < 2 * FRAME_BITS:
         shifted = remainders[-1] << 1
         remainders.append(shifted ^ 0b10011 if shifted & 0b10000 else shifted)
-    return np.array(remainders[::-1])[:, None] >> np.arange(3, -1, -1) & 1
+    return np.asarray(np.array(remainders[::-1])[:, None] >> np.arange(3, -1, -1) & 1)
 
 
 _CRC = _crc_matrix()

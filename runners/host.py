@@ -26,6 +26,13 @@ class Host:
         except Exception as error:
             raise UsageError(f"{self.filled} does not fit: {explain(error)}") from error
 
+    def prepare(self, format: Format) -> None:
+        stage = self.probe(format)
+        try:
+            stage.prepare()
+        except Exception as error:
+            raise WhovoxError(f"{self.filled} failed: {explain(error)}") from error
+
     def handle(self, message: AnyMessage, hurried: bool = False) -> list[AnyMessage]:
         """A stage that raises costs its own stream, which is closed with the error, and no other."""
         outputs: list[AnyMessage] = []

@@ -36,7 +36,7 @@ def in_this_process(plan: Plan, capture: Capture, report: Report) -> None:
     source, slots = assembly.source(capture.location), list(plan.inputs)
     with Interrupts() as interrupts:
         for slot, format in plan.inputs.items():
-            assembly.host(slot).probe(format).prepare()
+            assembly.host(slot).prepare(format)
         captured = track_audio(interrupts.until_requested(capture.read(source)), source.duration)
         for message in assembly.chain(slots).run(captured):
             for verdict in outcomes.of([message]):

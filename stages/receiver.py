@@ -58,8 +58,8 @@ class Receiver:
         return self._offsets[0]
 
     def _decode(self, packet: Packet) -> tuple[Floats, Mask]:
-        if self._codec is None or not 0 <= packet.frames <= PACKET_FRAMES:
-            raise WhovoxError(f"a packet needs a quantizer, and may have {PACKET_FRAMES} frames at most")
-        mask = np.unpackbits(np.frombuffer(packet.speech, np.uint8), count=packet.frames).astype(bool)
+        if self._codec is None or not 0 <= packet.frames <= min(PACKET_FRAMES, 8 * len(packet.speech)):
+            raise WhovoxError(f"a packet needs a quantizer, at most {PACKET_FRAMES} frames and a speech mark for each")
+        mask = packet.marks
         frames = self._codec().decode(packet.payload, mask) if packet.frames else self._frames[0][:0]
         return frames, mask[: len(frames)]

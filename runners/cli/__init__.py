@@ -5,7 +5,7 @@ import sys
 import typer
 
 from whovox.models.errors import UsageError, WhovoxError
-from whovox.runners.cli import background, control, demo, gallery, live, recognise, stages
+from whovox.runners.cli import background, control, demo, gallery, live, monitor, recognise, stages
 from whovox.runners.process import start_process
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(live.run)
 app.command()(control.tap)
 app.command()(control.status)
 app.command()(control.swap)
+app.command()(monitor.monitor)
 app.command()(stages.stages)
 app.command()(recognise.features)
 app.command()(background.train)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whovox.models.errors import UsageError, WhovoxError, suggest
-from whovox.runners.cli.options import Json, RunningName, Settings
+from whovox.runners.cli.options import Json, RunningName, Settings, Wait
 from whovox.runners.cli.output import say, say_json, say_table, turn
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def tap(
     record: Annotated[
         Path | None, Option("--record", "-o", metavar="FILE", help="Keep it for `run` to replay.")
     ] = None,
-    wait: Annotated[bool, Option("--wait", help="Wait for the pipeline to start.")] = False,
+    wait: Wait = False,
     name: RunningName = None,
     json: Json = False,
 ) -> None:

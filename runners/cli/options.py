@@ -12,6 +12,7 @@ GalleryPath = Annotated[Path | None, Option("--gallery", metavar="PATH", help="T
 PipelineName = Annotated[str, Option("--pipeline", metavar="NAME|FILE", help="A built-in pipeline or a TOML file.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="SLOT.OPTION=VALUE", help="Change the pipeline.")]
 RunningName = Annotated[str | None, Option("--name", metavar="NAME", help="Which running pipeline.")]
+Wait = Annotated[bool, Option("--wait", help="Wait for the pipeline to start.")]
 Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 Channel = Annotated[int | None, Option("--channel", min=0, help="Use only this channel, counted from 0.")]
 Candidates = Annotated[str | None, Option("--candidates", metavar="A,B", help="Name only one of these speakers.")]

@@ -1,0 +1,1 @@
+"""A local page on a running pipeline, fed by its taps."""
