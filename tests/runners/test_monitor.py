@@ -8,7 +8,8 @@ from support import CONVERSATION, JOHN, wait_for, whovox
 NAME = "<b>lj</b><img src=x onerror=alert(1)>"
 PAINTED = """([top, rows]) => {
     const canvas = document.querySelector("canvas");
-    return canvas?.getContext("2d").getImageData(0, top, canvas.width, rows).data.filter((v, at) => at % 4 == 1 && v > 150).length;
+    const pixels = canvas.getContext("2d").getImageData(0, top, canvas.width, rows).data;
+    return pixels.filter((value, at) => at % 4 == 1 && value > 150).length;
 }"""
 
 
