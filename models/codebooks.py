@@ -31,7 +31,8 @@ def lbg(vectors: Floats, size: int) -> tuple[Floats, Ints]:
         raise ValueError("a codebook needs at least one centroid and one vector, and finite values")
     mean = np.mean(vectors, axis=0, dtype=np.float64)
     points = (vectors - mean).astype(np.float32)
-    centroids, labels = np.zeros_like(points[:1]), np.zeros(len(points), np.intp)
+    centroids = np.zeros_like(points[:1])
+    labels: Ints = np.zeros(len(points), np.intp)
     while (before := len(centroids)) < size:
         centroids, labels = _refine(points, _split(points, centroids, labels, size))
         if len(centroids) <= before:

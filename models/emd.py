@@ -4,6 +4,7 @@ With centroids p_i of count w_i, and test vectors q_j of weight v_j, the distanc
 Σ f_ij |p_i - q_j| / Σ f_ij over flows f ≥ 0 with Σ_j f_ij ≤ w_i, Σ_i f_ij ≤ v_j and Σ f_ij = min(Σw, Σv).
 """
 
+import math
 from functools import cached_property
 from typing import Any, Literal
 
@@ -59,7 +60,8 @@ class Index:
         from whovox.models import transport
 
         mass = float(weights.sum())
-        flows, found = np.minimum(self.masses, mass), np.zeros(len(self.masses))
+        flows = np.minimum(self.masses, mass)
+        found: Floats = np.zeros(len(flows))
         best = np.full(top if top < len(found) else 0, transport.FAR)
         if len(best):
             blocks = _blocks(self._grid.snap(vectors), transport.LANES)
@@ -100,7 +102,7 @@ class _Grid:
 
     def at_least(self, distances: Floats) -> Floats:
         """What distances on the grid promise of the true ones: rounding moves a gap by a step a column at most."""
-        return (distances - 1.01 * len(self.columns) ** 0.5) * self.step
+        return (distances - 1.01 * math.sqrt(len(self.columns))) * self.step
 
 
 def _blocks(rows: NDArray[Any], lanes: int) -> NDArray[Any]:
@@ -128,7 +130,7 @@ def _checked(name: str, values: ArrayLike, dtype: type[np.floating]) -> Floats:
     array = np.asarray(values)
     if array.size and not -LARGEST <= float(array.min()) <= float(array.max()) <= LARGEST:
         raise ValueError(f"{name} must be finite, and within ±{LARGEST:g}")
-    return np.require(array, dtype, "CWA")  # one layout, so that one compiled form serves every caller
+    return np.require(array, dtype, ["C", "W", "A"])  # one layout, so that one compiled form serves every caller
 
 
 def _histogram(frames: ArrayLike, weights: ArrayLike | None, width: int) -> tuple[Floats, Floats]:

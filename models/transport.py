@@ -62,8 +62,7 @@ def _add_square(builder: Any, total: Any, left: Any, right: Any) -> Any:
     return builder.add(total, builder.add(even, odd))
 
 
-@intrinsic
-def _sweep(_: Any, centroids: Any, block: Any, squares: Any, least: Any) -> Any:
+def _lower_sweep(_: Any, centroids: Any, block: Any, squares: Any, least: Any) -> Any:
     """squares[i, l] = |centroids[i] - block[:, l]|² unless `squares` is None, and least[l] is the smallest over i.
 
     Written as LLVM vectors because the auto-vectoriser does not keep a tile of sums in registers. Unlike a
@@ -104,6 +103,9 @@ def _sweep(_: Any, centroids: Any, block: Any, squares: Any, least: Any) -> Any:
         builder.store(builder.load(smallest), lanes(3, index(0)), align=4)
 
     return types.void(centroids, block, squares, least), emit
+
+
+_sweep: Any = intrinsic(_lower_sweep)
 
 
 @_compiled
@@ -163,7 +165,7 @@ def _repair(cost: Floats, home: Ints, weights: Floats, excess: Floats, work: flo
         bound, fullest = work, 0
         for i in range(m):
             bound += price[i] * excess[i]
-            fullest = max(fullest, np.float64(excess[i]).view(np.int64) & ~INDEX | i)
+            fullest = max(fullest, int(np.float64(excess[i]).view(np.int64)) & ~INDEX | i)
             paths[i], shut[i] = NO_PATH, 0
         if bound > limit:
             return FAR
@@ -183,7 +185,7 @@ def _repair(cost: Floats, home: Ints, weights: Floats, excess: Floats, work: flo
                         edges[at, k] = np.minimum(edges[at, k], cost[j, k] - here)
             stale[at], shut[at], base, shortest = False, NO_PATH, length - price[at], NO_PATH
             for k in range(m):
-                through = np.float64(base + edges[at, k] + price[k]).view(np.int64) & ~INDEX
+                through = int(np.float64(base + edges[at, k] + price[k]).view(np.int64)) & ~INDEX
                 path = paths[k] = min(paths[k], max(through, shut[k]) | at)
                 shortest = min(shortest, max(path & ~INDEX | k, shut[k]))
             at, length = shortest & INDEX, np.int64(shortest & ~INDEX).view(np.float64)

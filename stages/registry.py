@@ -22,8 +22,14 @@ BUILT_IN = {
     "quantize": {"transform": "quantize:Transform", "split-vq": "quantize:SplitVq", "none": "quantize:Unquantized"},
     "identify": {
         "emd": "emd:Emd",
+        "vq": "baselines:Vq",
+        "gmm": "baselines:SpeakerGmm",
     },
     "adapt": {
+        "tdbu-tth": "adapt:TdbuTth",
+        "tdbu": "adapt:Tdbu",
+        "cohort": "adapt:Cohort",
+        "ubm": "adapt:Ubm",
         "none": "scoring:Unadapted",
     },
     "decide": {
