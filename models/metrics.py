@@ -91,7 +91,7 @@ def min_cllr(tally: Tally) -> float:
 
 
 def held_out_llrs(scores: Floats, members: Mask, folds: Ints) -> Floats:
-    """Each fold's scores as log likelihood ratios, by a logistic regression on the other folds. Unscored trials get 0."""
+    """Each fold's scores as log likelihood ratios, by logistic regression on the other folds; 0 if unscored."""
     llrs, scored = np.zeros(len(scores)), np.isfinite(scores)
     for fold in np.unique(folds):
         seen, unseen = scored & (folds != fold), scored & (folds == fold)

@@ -42,6 +42,9 @@ class Workers(NamedTuple):
 
     def map(self, work: Work[R], tasks: Sequence[Task], description: str) -> Iterator[R]:
         """`work` must be picklable, and is pickled only if other processes turn out to be worth starting."""
+        if len(tasks) == 1:  # no bar over the one that a long recording shows
+            yield from self._results(work, tasks)
+            return
         with bar(description, len(tasks)) as progress:
             for result in self._results(work, tasks):
                 yield result
@@ -63,6 +66,9 @@ class Workers(NamedTuple):
             result = work(*task)
             spent = time.perf_counter() - began + (spent if done > 1 else 0)
             yield result
+
+
+ALL_CORES = Workers()
 
 
 def _cores() -> int:
@@ -110,7 +116,8 @@ def _processes(count: int, work: Work[Any]) -> Iterator[Pool]:
 
     lifeline, held = Pipe(duplex=False)
     start = _Job(pickle.dumps(work)), lifeline
-    pool = ProcessPoolExecutor(count, initializer=_start, initargs=start, env=dict.fromkeys(ONE_THREAD, "1"))
+    env = dict.fromkeys([*ONE_THREAD, "TQDM_DISABLE"], "1")
+    pool = ProcessPoolExecutor(count, initializer=_start, initargs=start, env=env)
     try:
         yield lambda chunk: pool.submit(_run, chunk), count
     except BrokenProcessPool as error:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from whovox import __version__
 from whovox.models.arrays import Arrays
 from whovox.models.errors import WhovoxError
 from whovox.models.gallery import Speaker
@@ -53,7 +54,7 @@ class Portable(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         members = _members(self.assembly) if self.scores else None
-        return _arrived, (Pipeline.changed(self.assembly.pipeline, {}), _identity(self.assembly), members)
+        return _arrived, (self.assembly.pipeline, _identity(self.assembly), members)
 
 
 def _members(assembly: Assembly) -> list[Member]:
@@ -68,8 +69,6 @@ def _members(assembly: Assembly) -> list[Member]:
 
 
 def _identity(assembly: Assembly) -> tuple[str, ...]:
-    from whovox import __version__
-
     return __version__, assembly.context.background.fingerprint, *(scorer.key for scorer in assembly.scorers)
 
 

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from whovox.models.errors import UsageError, WhovoxError
-from whovox.runners.cli import background, control, demo, gallery, live, monitor, recognise, stages
+from whovox.runners.cli import background, control, demo, evaluate, gallery, live, monitor, recognise, stages
 from whovox.runners.process import start_process
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command()(control.swap)
 app.command()(monitor.monitor)
 app.command()(stages.stages)
 app.command()(recognise.features)
+app.command()(evaluate.evaluate)
 app.command()(background.train)
 
 

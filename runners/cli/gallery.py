@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from whovox.models.errors import UsageError, WhovoxError
-from whovox.runners.cli.options import Channel, GalleryPath, Json, PipelineName, Settings, session
+from whovox.runners.cli.options import Channel, GalleryPath, Jobs, Json, PipelineName, Scheduler, Settings, session
 from whovox.runners.cli.output import say, say_json, say_table
 
 if TYPE_CHECKING:
@@ -27,12 +27,14 @@ def enroll(
     gallery: GalleryPath = None,
     pipeline: PipelineName = "default",
     settings: Settings = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Add speech to a speaker."""
     from whovox.models.gallery import clean_name
-    from whovox.runners import corpus, enrolment
-    from whovox.runners.progress import track
+    from whovox.runners import archives, corpus
+    from whovox.runners.batch import Workers
 
     if name is not None and audio and not folder:
         batch = {clean_name(name): corpus.expand(audio)}
@@ -42,8 +44,7 @@ def enroll(
         raise UsageError("give a NAME and AUDIO, or --from DIR")
     failed = False
     with session(gallery, pipeline, settings) as vox:
-        for speaker, paths in track(batch.items(), "Enrolling"):
-            result = enrolment.store(vox.assembly, speaker, enrolment.study(vox.assembly, paths, channel=channel))
+        for result in archives.enrol_all(vox.assembly, batch, channel, Workers(jobs, scheduler)):
             report_enrolment(result, json)
             failed |= bool(result.errors)
     raise typer.Exit(failed)

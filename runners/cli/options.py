@@ -16,6 +16,8 @@ Wait = Annotated[bool, Option("--wait", help="Wait for the pipeline to start.")]
 Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 Channel = Annotated[int | None, Option("--channel", min=0, help="Use only this channel, counted from 0.")]
 Candidates = Annotated[str | None, Option("--candidates", metavar="A,B", help="Name only one of these speakers.")]
+Jobs = Annotated[int | None, Option("--jobs", min=1, help="Use at most this many cores; by default, all.")]
+Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")]
 
 
 def session(gallery: Path | None, pipeline: str, settings: list[str] | None) -> "Whovox":

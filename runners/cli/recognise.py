@@ -1,8 +1,6 @@
-"""Commands that take recordings one at a time."""
+"""Commands that take each recording as one utterance."""
 
 import logging
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +9,7 @@ from typer import Argument, Option
 
 from whovox.models.errors import WhovoxError
 from whovox.runners.cli import options
-from whovox.runners.cli.options import Candidates, Channel, GalleryPath, Json, PipelineName, Settings
+from whovox.runners.cli.options import Candidates, Channel, GalleryPath, Jobs, Json, PipelineName, Scheduler, Settings
 from whovox.runners.cli.output import outcome, say, say_json
 
 if TYPE_CHECKING:
@@ -29,14 +27,18 @@ def identify(
     gallery: GalleryPath = None,
     pipeline: PipelineName = "default",
     settings: Settings = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Say who speaks in each file."""
-    from whovox.runners import corpus
+    from whovox.runners import archives, corpus
+    from whovox.runners.batch import Workers
 
     failed = False
     with _session(gallery, pipeline, settings, top) as vox:
-        for verdicts in _each_file(vox, corpus.expand(audio), options.listed_speakers(vox, candidates), channel):
+        paths, listed = corpus.expand(audio), options.listed_speakers(vox, candidates)
+        for verdicts in archives.identify_all(vox.assembly, paths, listed, channel, Workers(jobs, scheduler)):
             for verdict in verdicts:
                 verdict.candidates = verdict.candidates[:top]
                 failed |= _report(verdict, json, outcome(verdict, top or 0), len(verdicts) > 1)
@@ -53,9 +55,12 @@ def verify(
     json: Json = False,
 ) -> None:
     """Say whether a file is of this speaker. The answer is in the output, not in the exit status."""
+    from whovox.runners import archives
+    from whovox.runners.batch import Workers
+
     failed = False
     with _session(gallery, pipeline, settings) as vox:
-        [verdicts] = _each_file(vox, [audio], vox.enrolled([name]), channel)
+        [verdicts] = archives.identify_all(vox.assembly, [audio], vox.enrolled([name]), channel, Workers())
         for verdict in verdicts:
             answer = f"not {name}" if verdict.status == "unknown" else outcome(verdict)
             failed |= _report(verdict, json, answer, len(verdicts) > 1)
@@ -86,17 +91,6 @@ def _session(gallery: Path | None, pipeline: str, settings: list[str] | None, to
     if not vox.assembly.gallery_path.exists() or not vox.assembly.context.speakers.enrolled():
         raise WhovoxError(f"nobody is enrolled in {vox.assembly.gallery_path}: run `whovox enroll NAME AUDIO` first")
     return vox
-
-
-def _each_file(
-    vox: "Whovox", paths: list[str], candidates: tuple[str, ...], channel: int | None
-) -> Iterator[list["Verdict"]]:
-    from whovox.runners.progress import track, track_audio
-    from whovox.stages.sources.files import file_duration
-
-    for path in track(paths, "Identifying") if len(paths) > 1 else paths:
-        watch = partial(track_audio, duration=partial(file_duration, path))
-        yield vox.identify_channels(path, None, candidates, channel, watch)
 
 
 def _report(verdict: "Verdict", json: bool, answer: str, with_channel: bool) -> bool:

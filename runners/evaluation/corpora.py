@@ -7,7 +7,7 @@ from pathlib import Path
 
 from whovox.models.errors import WhovoxError
 from whovox.runners import corpus
-from whovox.runners.batch import Workers
+from whovox.runners.batch import ALL_CORES, Workers
 from whovox.runners.evaluation import manifest, protocol
 from whovox.runners.evaluation.protocol import Clip, Clips, Entry, Protocol, Trial
 from whovox.runners.evaluation.survey import survey
@@ -23,7 +23,7 @@ def read_corpus(
     test_s: float | None = None,
     root: Path | None = None,
     channel: int | None = None,
-    workers: Workers = Workers(),
+    workers: Workers = ALL_CORES,
 ) -> tuple[Clips, Clips]:
     """Each speaker's enrolment and tests, from a folder per speaker, a manifest or a Kaldi data directory."""
     source = Path(source)

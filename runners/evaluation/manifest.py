@@ -65,7 +65,7 @@ def _tables(path: Path) -> Iterator[Rows]:
         from python_calamine import CalamineError, CalamineWorkbook
 
         try:
-            with CalamineWorkbook.from_path(path) as book:
+            with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
                 sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
         except CalamineError as error:
             raise WhovoxError(f"{path} cannot be read as a spreadsheet: {error}") from error

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from whovox.runners.assembly import Assembly
-from whovox.runners.batch import Task, Workers
+from whovox.runners.batch import ALL_CORES, Task, Workers
 from whovox.runners.evaluation import hearing, survey, trying
 from whovox.runners.evaluation.protocol import Clip, Protocol, Trial
 from whovox.runners.evaluation.results import Result
@@ -23,7 +23,7 @@ def evaluate(
     protocol: Protocol,
     pipeline: str | Path | Pipeline = "default",
     settings: Settings = (),
-    workers: Workers = Workers(),
+    workers: Workers = ALL_CORES,
 ) -> Result:
     """Enrol in memory, so that no gallery is touched, and answer every trial."""
     pipeline = pipeline.changed(settings) if isinstance(pipeline, Pipeline) else Pipeline.load(pipeline, settings)

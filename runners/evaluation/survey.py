@@ -39,7 +39,7 @@ _known: dict[tuple[str, int, int], Survey] = {}  # an experiment often puts many
 
 
 def survey(clips: Iterable[Clip], workers: Workers) -> dict[str, Survey]:
-    """By path. Raises WhovoxError, with their rows, on files that are missing or unreadable and clips outside theirs."""
+    """By path. Missing or unreadable files, and clips that lie outside theirs, are refused with their rows."""
     clips = list(clips)
     named = {clip.path: Clip(clip.path, origin=clip.origin) for clip in reversed(clips)}
     files = [*named.values()][::-1]
