@@ -52,5 +52,5 @@ def decode(wire: bytes, expected: Any) -> Any:
         if version != VERSION:
             raise ValueError(f"it has wire version {version}, and this whovox speaks version {VERSION}")
         return _decoder(expected).decode(body)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise WireError(f"not a valid message: {error}") from error

@@ -4,6 +4,8 @@ import msgspec
 
 from whovox.bus.messages import AnyMessage
 
+ABANDONED = "the terminal has gone"  # as the error of a Close: the stream's open segment gets no verdict
+
 
 class Note(msgspec.Struct, tag=str.lower, omit_defaults=True):
     pass
@@ -32,6 +34,10 @@ class Job(Note):
 class Done(Note):
     stream: str
     messages: list[AnyMessage]
+
+
+class Reset(Note):
+    """The worker is to forget every stream. It answers Ready."""
 
 
 class Captured(Note):

@@ -53,4 +53,7 @@ def request(endpoint: Endpoint, wire: bytes) -> bytes | None:
     """Send one message and wait for the answer, or for the peer to go."""
     with make_socket(zmq.DEALER) as socket, watch_peer(socket) as gone:
         connect(socket, endpoint).send(wire)
-        return socket.recv() if socket in zmq.select([socket, gone], [], [])[0] else None
+        while socket in zmq.select([socket, gone], [], [])[0]:
+            if answer := socket.recv():  # an empty message only asks whether we are still waiting
+                return answer
+        return None

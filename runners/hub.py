@@ -7,26 +7,25 @@ lossless through a worker's death, and lets a stage be swapped without its neigh
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from contextlib import ExitStack
+from typing import Self
 
-import zmq
-
-from whovox.bus import local
-from whovox.bus.codec import decode, encode
 from whovox.bus.jobs import AnyNote, Captured, Credit, Done, Failed, Listening, Ready, Swap
+from whovox.bus.loop import Loop
 from whovox.bus.messages import AnyMessage, Close, Open, Verdict
 from whovox.bus.taps import Publisher
-from whovox.models.errors import WhovoxError
+from whovox.models.errors import UsageError, WhovoxError
 from whovox.runners.interrupts import Interrupts
 from whovox.runners.plan import Plan
 from whovox.runners.running import STATUS_TOPIC, Claim, Connection, ProcessStatus
 from whovox.runners.station import Station, Worker
 from whovox.runners.supervisor import Supervisor
+from whovox.runners.swapping import Swaps
 
-TICK_S = 0.1
 STATUS_S = 1.0
 CREDITS = 4  # messages that the source may have on their way here
 MOST_BACKLOG = 96  # messages in all slots, beyond which the source is made to wait
+GRACE_S = 5  # after an interrupt, how long another host may be waited for
 
 Deliver = Callable[[list[AnyMessage]], None]
 
@@ -37,49 +36,54 @@ class Hub:
     ) -> None:
         """`deliver` gets the last slot's output, and `observe` the source's."""
         self._deliver, self._observe = deliver, observe
-        self._claim = Claim(name)
-        self.name = self._claim.name
-        self._router = local.make_socket(zmq.ROUTER, sndhwm=0, rcvhwm=0)  # jobs and credits bound the queues
-        control = local.bind(self._router, self._claim.folder / "control")
-        self._taps = Publisher(self._claim.folder / "taps", self._welcome)
-        self.stations = {slot: Station(slot, lambda worker, job: self.send(worker.id, job)) for slot in plan.inputs}
-        self.supervisor = Supervisor(plan, self.stations, control, self.send)
+        self.has_room: Callable[[], bool] = lambda: True  # whether whatever follows the last slot can take more
+        self.loop = Loop()
+        self.stations = {slot: Station(slot) for slot in plan.inputs}
         self._first = plan.capture.slot if plan.capture else "quantize"
         self._next = dict(zip([self._first, *self.stations], [*self.stations.values(), None], strict=True))
         self._openings: dict[str, dict[str, Open]] = {slot: {} for slot in self._next}
         self._sequence: Counter[tuple[str, str]] = Counter()
-        self._poller, self._readers = zmq.Poller(), dict[Any, Callable[[], None]]()
-        self.tickers: list[Callable[[], None]] = [self.supervisor.check, self._measure]
-        self.watch(self._router, self._receive)
-        self.watch(self._taps.socket, self._taps.admit)
         self._source: Worker | None = None
         self._listener: bytes | None = None
         self._credits_due = CREDITS
-        self._capturing = True
+        self.capturing = True
         self._failure: WhovoxError | None = None
-        self._next_tick = self._measured_at = time.monotonic()
+        self._measured_at = time.monotonic()
         self._measured: dict[bytes, tuple[int, float]] = {}
-        self._claim.announce(Connection(str(self._claim.folder), control, self._taps.endpoint, list(self._next)))
+        if not plan.pipeline.hub and (elsewhere := [slot for slot in plan.inputs if not plan.replicas(slot)]):
+            raise UsageError(f'{elsewhere[0]} runs on another host, so the pipeline needs hub = "tcp://HOST:PORT"')
+        with ExitStack() as stack:
+            claim = Claim(name)
+            self.name = claim.name
+            stack.callback(claim.release)
+            self._taps = Publisher(claim.folder / "taps", self._welcome)
+            stack.callback(self._taps.close)
+            self.supervisor = Supervisor(plan, self.loop, claim.folder, self.stations, self._receive)
+            stack.callback(self.supervisor.close)
+            if plan.pipeline.hub:
+                from whovox.runners.network.remotes import Remotes
+
+                stack.callback(Remotes(self.loop, plan.pipeline.hub, self.supervisor, self._take).close)
+            self._swaps = Swaps(self.supervisor)
+            self.loop.watch(self._taps.socket, self._taps.admit)
+            self.loop.each_tick += [self._swaps.check, self._measure]
+            self.loop.each_turn.append(self._grant_credits)
+            connection = Connection(str(claim.folder), self.supervisor.endpoint, self._taps.endpoint, list(self._next))
+            claim.announce(connection)
+            self._cleanup = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.supervisor.close()
-        self._taps.close()
-        self._router.close(100)
-        self._claim.release()
+        self._cleanup.close()
 
     @property
     def backlog(self) -> int:
         return sum(station.backlog for station in self.stations.values())
 
-    def watch(self, socket: local.Socket, on_readable: Callable[[], None]) -> None:
-        self._readers[socket] = on_readable
-        self._poller.register(socket, zmq.POLLIN)
-
-    def send(self, peer: bytes, body: object) -> None:
-        self._router.send_multipart([peer, encode(body)])
+    def backlog_of(self, stream: str) -> int:
+        return sum(station.lanes[stream].backlog for station in self.stations.values() if stream in station.lanes)
 
     def feed(self, messages: list[AnyMessage]) -> None:
         """Put messages into the first slot."""
@@ -87,28 +91,29 @@ class Hub:
             self._observe(message)
         self._pass_on(self._first, messages)
 
+    def start(self) -> None:
+        self.supervisor.start_all()
+        self._source = self.supervisor.start("capture") if self.supervisor.plan.capture else None
+
     def run(self, interrupts: Interrupts, finished: Callable[[], bool] = lambda: True) -> None:
         """Until the source ends or an interrupt comes, everything is answered, and `finished` agrees."""
-        for slot in reversed(self.stations):  # the later ones take longest to load
-            self.supervisor.start(slot)
-        self._source = self.supervisor.start("capture") if self.supervisor.plan.capture else None
-        while self._capturing or any(station.lanes for station in self.stations.values()) or not finished():
-            for socket, _ in self._poller.poll(round(TICK_S * 1000)):
-                self._readers[socket]()
-            if (now := time.monotonic()) >= self._next_tick:
-                self._next_tick = now + TICK_S
-                for tick in self.tickers:
-                    tick()
+        self.start()
+        give_up_at = float("inf")
+        while self.capturing or any(station.lanes for station in self.stations.values()) or not finished():
+            self.loop.turn()
             if interrupts.requested:
                 self.stop_capture()
-            self._grant_credits()
+                give_up_at = min(give_up_at, time.monotonic() + GRACE_S)
+            for station in self.stations.values() if time.monotonic() > give_up_at else ():
+                if station.lanes and not station.workers:
+                    raise WhovoxError(f"no host runs {station.slot}, so the last of the audio got no verdict")
         if self._failure:
             raise self._failure
 
     def stop_capture(self) -> None:
         """Take no more audio, and close every stream so that its last verdict comes."""
-        if self._capturing:
-            self._capturing = False
+        if self.capturing:
+            self.capturing = False
             self.feed([Close(stream=stream) for stream in self._openings[self._first]])
 
     def status(self) -> list[ProcessStatus]:
@@ -123,38 +128,47 @@ class Hub:
                 messages=worker.messages,
                 throughput=self._measured.get(worker.id, (0, 0.0))[1],
                 backlog=self.stations[worker.slot].backlog if worker.slot in self.stations else 0,
+                host=worker.host,
             )
             for worker in sorted(self.supervisor.workers.values(), key=lambda worker: order.index(worker.slot))
         ]
 
-    def take(self, worker: Worker, note: AnyNote) -> None:
-        """Act on what a worker says."""
+    def tell_source(self, messages: Iterable[AnyMessage]) -> None:
+        """Pass verdicts to a source that asked for them, and stop one whose only job has failed."""
+        capture = self.supervisor.plan.capture
+        for message in messages:
+            if self._listener and isinstance(message, Verdict | Close):
+                self.supervisor.send(self._listener, message)
+            if isinstance(message, Close) and message.error and capture and not capture.serves:
+                self.stop_capture()
+
+    def _receive(self, peer: bytes, note: AnyNote) -> None:
+        if worker := self.supervisor.workers.get(peer):
+            self._take(worker, note)
+        elif isinstance(note, Swap):
+            self._swaps.begin(peer, note)
+        elif isinstance(note, Listening):
+            self._listener = peer
+
+    def _take(self, worker: Worker, note: AnyNote) -> None:
         match note:
             case Done():
                 self._pass_on(worker.slot, self.stations[worker.slot].answer(worker, note))
             case Captured(message=None):
                 self.stop_capture()
-            case Captured(message=message) if message and self._capturing:
+            case Captured(message=message) if message and self.capturing:
                 worker.messages += 1
                 self._credits_due += 1
                 self.feed([message])
             case Ready():
-                self.supervisor.ready(worker, note)
+                if worker.on_trial:
+                    self._swaps.ready(worker, note)
+                self.supervisor.ready(worker)
             case Failed() if worker is self._source and self.supervisor.started:
                 self._failure = WhovoxError(f"capture ({worker.use}) failed: {note.error}")
                 self.stop_capture()
             case Failed():
                 self.supervisor.failed(worker, note.error)
-
-    def _receive(self) -> None:
-        peer, wire = self._router.recv_multipart()
-        note = decode(wire, AnyNote)
-        if worker := self.supervisor.workers.get(peer):
-            self.take(worker, note)
-        elif isinstance(note, Swap):
-            self.supervisor.swap(peer, note)
-        elif isinstance(note, Listening):
-            self._listener = peer
 
     def _pass_on(self, slot: str, messages: list[AnyMessage]) -> None:
         for message in messages:
@@ -170,21 +184,14 @@ class Hub:
             station.put(messages)
         elif messages:
             self._deliver(messages)
-            self.tell_source(messages)
-
-    def tell_source(self, messages: Iterable[AnyMessage]) -> None:
-        """Pass verdicts to a source that asked for them, and stop one whose only job has failed."""
-        capture = self.supervisor.plan.capture
-        for message in messages:
-            if self._listener and isinstance(message, Verdict | Close):
-                self.send(self._listener, message)
-            if isinstance(message, Close) and message.error and capture and not capture.serves:
-                self.stop_capture()
+            if slot == "decide":  # a terminal's verdicts come later, from its server
+                self.tell_source(messages)
 
     def _grant_credits(self) -> None:
-        if self._source and self._capturing and self.supervisor.started and self.backlog < MOST_BACKLOG:
+        due = self._credits_due and self.capturing and self.supervisor.started
+        if self._source and due and self.backlog < MOST_BACKLOG and self.has_room():
             for _ in range(self._credits_due):
-                self.send(self._source.id, Credit())
+                self.supervisor.send(self._source.id, Credit())
             self._credits_due = 0
 
     def _welcome(self, topic: str) -> Iterable[object]:

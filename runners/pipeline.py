@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -34,12 +34,25 @@ class Filled(NamedTuple):
         return f"{self.slot} ({self.use})"
 
 
+class Placement(msgspec.Struct, frozen=True):
+    """The keys of a slot's table that say where it runs, rather than how."""
+
+    host: str | tuple[str, ...] = ()  # the names of keys; none means the host that has the source
+    replicas: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1  # processes on each host that runs it
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.host.split(","))) if isinstance(self.host, str) else self.host
+
+
 class Pipeline(msgspec.Struct, frozen=True, dict=True):
     """Plain data, so that it can be handed to another process."""
 
     name: str
     tables: dict[str, Table]
     background: str | None = None
+    hub: str | None = None  # where other hosts' workers reach this pipeline
+    places: dict[str, Table] = {}
 
     @staticmethod
     def load(name: str | Path = "default", settings: Settings = ()) -> "Pipeline":
@@ -47,6 +60,7 @@ class Pipeline(msgspec.Struct, frozen=True, dict=True):
         pipeline = _read(str(name), Path.cwd(), ()).changed(settings)
         for slot in SLOTS[1:]:
             pipeline.filled(slot)
+            pipeline.placement(slot)
         return pipeline
 
     def changed(self, settings: Settings) -> "Pipeline":
@@ -70,6 +84,12 @@ class Pipeline(msgspec.Struct, frozen=True, dict=True):
             self._filled[slot, use] = Filled(slot, use, stage, _configure(slot, use, stage.Config, options))
         return self._filled[slot, use]
 
+    def placement(self, slot: str) -> Placement:
+        try:
+            return msgspec.convert(self.places.get(slot, {}), Placement, strict=False)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{slot} cannot be placed so: {error}") from error
+
     def source_use(self, location: str) -> str:
         return str(self.tables["capture"].get("use") or registry.source_for(location))
 
@@ -82,17 +102,22 @@ class Pipeline(msgspec.Struct, frozen=True, dict=True):
         return {}
 
     def _merged(self, document: Table, folder: Path) -> "Pipeline":
-        tables, background = dict(self.tables), self.background
+        tables, background, hub, places = dict(self.tables), self.background, self.hub, dict(self.places)
         for key, value in document.items():
             if key == "background":
                 background = str(_relative(folder, str(value)))
+            elif key == "hub":
+                hub = str(value)
             elif key not in SLOTS:
-                raise UsageError(f"there is no slot {key!r}{suggest(key, [*SLOTS, 'background', 'extends'])}")
+                raise UsageError(f"there is no slot {key!r}{suggest(key, [*SLOTS, 'background', 'extends', 'hub'])}")
             elif not isinstance(value, dict):
                 raise UsageError(f"{key} needs an option: {key}.use picks its stage")
             else:
-                tables[key] = _merged_table(key, tables[key], dict(value), folder)
-        return Pipeline(self.name, tables, background)
+                placing = () if key == "capture" else Placement.__struct_fields__
+                places[key] = places.get(key, {}) | {name: value[name] for name in placing if name in value}
+                options = {name: option for name, option in value.items() if name not in placing}
+                tables[key] = _merged_table(key, tables[key], options, folder)
+        return Pipeline(self.name, tables, background, hub, places)
 
 
 def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Pipeline:
@@ -110,7 +135,7 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Pipeline:
             base = Pipeline(name, {slot: {} for slot in SLOTS})
         else:
             base = _read(str(document.pop("extends", "default")), path.parent, (*extended_by, path))
-        return Pipeline(path.stem, base.tables, base.background)._merged(document, path.parent)
+        return msgspec.structs.replace(base, name=path.stem)._merged(document, path.parent)
     except UnicodeError as error:
         raise UsageError(f"{name} is not UTF-8 text, as TOML must be: save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, UsageError) as error:
@@ -144,7 +169,7 @@ def _configure(slot: str, use: str, config: Any, options: Table) -> Any:
     fields = {field.name: field.type for field in msgspec.structs.fields(config)}
     for name, value in options.items():
         if name not in fields:
-            raise UsageError(f"{slot} stage {use} has no option {name!r}{suggest(name, [*fields, 'use'])}")
+            raise UsageError(f"{slot} stage {use} has no option {name!r}{suggest(name, [*fields, 'use', 'replicas'])}")
         if isinstance(value, Path):
             options[name] = str(value)
         elif isinstance(value, str) and fields[name] is not str:

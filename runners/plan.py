@@ -35,6 +35,7 @@ class Plan(msgspec.Struct, frozen=True):
     gallery: str
     inputs: dict[str, Format]  # for each slot that runs, in order
     capture: Capture | None = None
+    only: tuple[str, ...] = ()  # the slots that this host runs, if not those that the pipeline leaves here
 
     @staticmethod
     def for_slots(assembly: Assembly, slots: Sequence[str], format: Format, capture: Capture | None = None) -> "Plan":
@@ -57,6 +58,22 @@ class Plan(msgspec.Struct, frozen=True):
     def use(self, slot: str) -> str:
         return self.capture.use if slot == "capture" and self.capture else str(self.pipeline.tables[slot]["use"])
 
+    def keeping(self, slots: Sequence[str]) -> "Plan":
+        return replace(self, only=tuple(slots))
+
+    def replicas(self, slot: str) -> int:
+        """How many processes this host starts for a slot."""
+        placement = self.pipeline.placement(slot)
+        return placement.replicas if (slot in self.only if self.only else not placement.hosts) else 0
+
+    def output(self) -> Format:
+        """What leaves the last slot."""
+        assembly = self.assemble()
+        if self.capture and not self.inputs:
+            return assembly.source(self.capture.location).format
+        slot, format = next(reversed(self.inputs.items()))
+        return assembly.host(slot).probe(format).output
+
     def check_swappable(self, slot: str) -> None:
         if slot not in self.inputs:
             raise UsageError(f"there is no slot {slot!r} to swap here{suggest(slot, self.inputs)}")
@@ -66,4 +83,16 @@ class Plan(msgspec.Struct, frozen=True):
         assembly = Assembly(self.pipeline.changed(settings), self.gallery)
         if (new := assembly.frames.front_end) != (old := self.assemble().frames.front_end):
             raise UsageError(f"{assembly.pipeline.filled(slot)} does not fit: it gives {new}, and the rest take {old}")
-        return Plan.for_slots(assembly, list(self.inputs), next(iter(self.inputs.values())), self.capture)
+        plan = Plan.for_slots(assembly, list(self.inputs), next(iter(self.inputs.values())), self.capture)
+        if "decide" not in self.inputs and (misfit := mismatch(plan.output(), self.output())):
+            raise UsageError(f"{assembly.pipeline.filled(slot)} does not fit: {misfit}")
+        return plan.keeping(self.only)
+
+
+def mismatch(terminal: Format, server: Format) -> str | None:
+    """Why a server cannot take a terminal's streams."""
+    for field in ("front_end", "quantizer", *Format.__struct_fields__):
+        sent, taken = (str(getattr(each, field) or "none")[:80] for each in (terminal, server))
+        if getattr(terminal, field) != getattr(server, field):
+            return f"the terminal's {field.replace('_', ' ')} is {sent!r}, and the server's is {taken!r}"
+    return None

@@ -39,24 +39,26 @@ class ProcessStatus(msgspec.Struct):
     messages: int  # taken in so far; for a source, given out
     throughput: float  # messages a second, lately
     backlog: int  # messages waiting at the slot
+    host: str = ""  # the name of its key, if it runs on another host
 
 
 class Claim:
     """A name, held until `release` or the death of the process, with a folder that other users cannot enter."""
 
-    def __init__(self, name: str | None) -> None:
+    def __init__(self, name: str | None, stem: str = DEFAULT_NAME) -> None:
         home("run").mkdir(mode=0o700, parents=True, exist_ok=True)
-        for self.name in [name] if name else (DEFAULT_NAME + (f"-{at}" if at > 1 else "") for at in count(1)):
+        for self.name in [name] if name else (stem + (f"-{at}" if at > 1 else "") for at in count(1)):
             self._lock = FileLock(_path(self.name, ".lock"))
             with suppress(Timeout):
                 self._lock.acquire(timeout=0.1)  # someone who is only looking holds it for an instant
                 break
         else:
             raise WhovoxError(f"a pipeline named {name!r} is running already: give this one another --name")
-        with suppress(OSError, msgspec.DecodeError):
-            _clear(self.name, Path(_read(self.name).folder))  # left by a runner that was killed
+        with suppress(OSError):
+            _clear(self.name, Path(_path(self.name, ".folder").read_text()))  # left by a runner that was killed
         short = len(tempfile.gettempdir().encode()) < LONGEST_FOLDER - 16 or not Path("/tmp").is_dir()
         self.folder = Path(tempfile.mkdtemp(prefix="whovox-", dir=None if short else "/tmp"))
+        _path(self.name, ".folder").write_text(str(self.folder))
 
     def announce(self, connection: Connection) -> None:
         with write_private(_path(self.name, ".json")) as file:
@@ -104,3 +106,4 @@ def _clear(name: str, folder: Path) -> None:
     _path(name, ".json").unlink(missing_ok=True)
     if folder.name.startswith("whovox-"):
         shutil.rmtree(folder, ignore_errors=True)
+    _path(name, ".folder").unlink(missing_ok=True)

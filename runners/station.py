@@ -10,6 +10,7 @@ from whovox.bus.messages import AnyMessage, Block, Close, Open, ends_segment, is
 
 LARGEST_JOB = 64  # messages, so that one stream cannot keep a worker from the others for long
 BUSY_JOBS = 4  # a worker with this many jobs queued is spared interim work
+STRIKES = 3  # deaths of a worker on the same job, after which the job is taken for the cause
 SAMPLE_RECAP = 8  # blocks of samples that give a new front end back the overlap between frames
 
 
@@ -19,11 +20,15 @@ class Worker:
     slot: str
     use: str
     pid: int
-    process: subprocess.Popen[bytes] | None = None
+    send: Callable[[Job], object]
+    process: subprocess.Popen[bytes] | None = None  # None on another host
+    host: str = ""
     ready: bool = False
+    on_trial: bool = False  # a swap's new stage, until it has started
+    failure: str | None = None
     retiring: bool = False  # it takes no new streams, and gives up each one at a segment boundary
     streams: int = 0
-    jobs: int = 0
+    jobs: deque["Lane"] = field(default_factory=deque)  # in the order in which it does them
     messages: int = 0
 
 
@@ -39,11 +44,16 @@ class Lane:
     job: Job | None = None
     waiting: deque[AnyMessage] = field(default_factory=deque)
     in_segment: bool = False
+    strikes: int = 0
+
+    @property
+    def backlog(self) -> int:
+        return len(self.waiting) + (len(self.job.messages) if self.job else 0)
 
 
 class Station:
-    def __init__(self, slot: str, send: Callable[[Worker, Job], None]) -> None:
-        self.slot, self._send = slot, send
+    def __init__(self, slot: str) -> None:
+        self.slot = slot
         self.workers: list[Worker] = []
         self.lanes: dict[str, Lane] = {}
         self.backlog = 0  # messages taken in and not yet answered
@@ -64,8 +74,8 @@ class Station:
         lane = self.lanes.get(done.stream)
         if lane is None or lane.worker is not worker or lane.job is None:
             return []
-        job, lane.job = lane.job, None
-        worker.jobs -= 1
+        job, lane.job, lane.strikes = lane.job, None, 0
+        worker.jobs.remove(lane)
         worker.messages += len(job.messages)
         self.backlog -= len(job.messages)
         outputs = [message for message in done.messages if self._is_news(lane, message)]
@@ -79,6 +89,20 @@ class Station:
                 del self.lanes[lane.stream]
         self._dispatch(lane)
         return outputs
+
+    def blame(self, worker: Worker, error: str) -> bool:
+        """Count a death against the job in hand. A stream whose job keeps killing workers is closed with `error`."""
+        if not worker.jobs:
+            return False
+        lane = worker.jobs[0]
+        lane.strikes += 1
+        self.lanes[lane.stream] = self.lanes.pop(lane.stream)  # next time it goes last, and delays nobody
+        if lane.strikes < STRIKES:
+            return False
+        self.backlog -= lane.backlog - 1
+        lane.opening = lane.job = None
+        lane.waiting, lane.strikes = deque([Close(stream=lane.stream, error=error)]), 0
+        return True
 
     def lose(self, worker: Worker) -> None:
         """Whatever the worker had not answered goes to another, so each result is passed on exactly once."""
@@ -109,9 +133,9 @@ class Station:
         release = worker.retiring and not lane.in_segment
         messages = [] if release else self._take(lane, one_by_one=worker.retiring)
         if messages or release:
-            lane.job = Job(lane.stream, messages, recap, hurried=worker.jobs >= BUSY_JOBS, release=release)
-            worker.jobs += 1
-            self._send(worker, lane.job)
+            lane.job = Job(lane.stream, messages, recap, hurried=len(worker.jobs) >= BUSY_JOBS, release=release)
+            worker.jobs.append(lane)
+            worker.send(lane.job)
 
     @staticmethod
     def _take(lane: Lane, one_by_one: bool) -> list[AnyMessage]:

@@ -1,116 +1,124 @@
-"""The life of a runner's workers: start, restart after a death, and swap."""
+"""The life of a host's workers: start, and restart after a death."""
 
 import logging
 import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
-from whovox.bus.codec import decode
-from whovox.bus.jobs import Failed, Note, Ready, Swap
-from whovox.bus.local import Endpoint
-from whovox.models.errors import UsageError, WhovoxError
+import zmq
+
+from whovox.bus import local
+from whovox.bus.codec import WireError, decode, encode
+from whovox.bus.jobs import AnyNote, Failed
+from whovox.bus.loop import Loop
+from whovox.models.errors import WhovoxError
 from whovox.runners import crew
 from whovox.runners.plan import Plan
 from whovox.runners.station import Station, Worker
 
-RESTARTS = 5  # for each slot, within RESTART_WINDOW_S
+RESTARTS = 5  # for each replica of a slot, within RESTART_WINDOW_S
 RESTART_WINDOW_S = 60
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Swapping:
-    client: bytes
-    newcomer: Worker
-    leaving: list[Worker]
-
-
 class Supervisor:
     def __init__(
-        self, plan: Plan, stations: dict[str, Station], runner: Endpoint, reply: Callable[[bytes, Note], None]
+        self, plan: Plan, loop: Loop, folder: Path, stations: dict[str, Station], take: Callable[[bytes, AnyNote], None]
     ) -> None:
-        self.plan, self._stations, self._runner, self._reply = plan, stations, runner, reply
+        """`take` gets what each local peer says, with its id."""
+        self.plan, self.stations, self._take = plan, stations, take
         self.workers: dict[bytes, Worker] = {}
         self.started = False  # every slot has been ready once
         self._deaths: defaultdict[str, list[float]] = defaultdict(list)
-        self._swapping: _Swapping | None = None
+        # Jobs and credits bound the queues.
+        self._router = local.make_socket(zmq.ROUTER, sndhwm=0, rcvhwm=0, router_mandatory=True)
+        self.endpoint = local.bind(self._router, folder / "control")
+        loop.watch(self._router, self._receive)
+        loop.each_tick.append(self._check)
+
+    def send(self, peer: bytes, body: object | None) -> bool:
+        """Whether the peer is still there. None only finds that out."""
+        try:
+            self._router.send_multipart([peer, b"" if body is None else encode(body)])
+        except zmq.ZMQError:
+            return False
+        return True
+
+    def start_all(self) -> None:
+        for slot in reversed(self.plan.inputs):  # the later ones take longest to load
+            for _ in range(self.plan.replicas(slot)):
+                self.start(slot)
 
     def start(self, slot: str, swap: Sequence[str] = ()) -> Worker:
-        brief = crew.Brief(secrets.token_hex(8).encode(), slot, self._runner, self.plan, swap)
+        brief = crew.Brief(secrets.token_hex(8).encode(), slot, self.endpoint, self.plan, swap)
         process = crew.launch(brief)
-        worker = self.workers[brief.id] = Worker(brief.id, slot, self.plan.use(slot), process.pid, process)
-        if slot in self._stations:
-            self._stations[slot].workers.append(worker)
+        worker = Worker(brief.id, slot, self.plan.use(slot), process.pid, partial(self.send, brief.id), process)
+        worker.on_trial = bool(swap)
+        self.add(worker)
         return worker
+
+    def add(self, worker: Worker) -> None:
+        self.workers[worker.id] = worker
+        if station := self.stations.get(worker.slot):
+            station.workers.append(worker)
 
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.id]
         if worker.process:
             crew.dismiss(worker.process)
-        if worker.slot in self._stations:
-            self._stations[worker.slot].lose(worker)
+        if station := self.stations.get(worker.slot):
+            station.lose(worker)
 
     def close(self) -> None:
         for worker in self.workers.values():
             if worker.process:
                 crew.dismiss(worker.process)
+        self._router.close(100)
 
-    def ready(self, worker: Worker, note: Ready) -> None:
+    def ready(self, worker: Worker) -> None:
         worker.ready = True
-        if (swapping := self._swapping) and swapping.newcomer is worker:
-            self.plan = decode(note.plan, Plan)
-            swapping.leaving = [other for other in self._stations[worker.slot].workers if other is not worker]
-            for other in swapping.leaving:
-                other.retiring = True
-            for _ in [other for other in swapping.leaving if other.process][1:]:
-                self.start(worker.slot)
-        if worker.slot in self._stations:
-            self._stations[worker.slot].dispatch_all()
-        self.started = self.started or all(each.ready for each in self.workers.values())
+        if station := self.stations.get(worker.slot):
+            station.dispatch_all()
+        self._note_start()
 
-    def failed(self, worker: Worker, cause: str) -> None:
-        """Replace the worker, or raise if the pipeline cannot go on."""
-        self.remove(worker)
+    def failed(self, worker: Worker, cause: str, killed: bool = False) -> None:
+        """Replace the worker, or raise if the pipeline cannot go on. Another host replaces its own."""
         report, now = f"{worker.slot} ({worker.use}) failed: {cause}", time.monotonic()
-        if self._swapping and self._swapping.newcomer is worker and not worker.ready:
-            self._finish_swap(Failed(report))
-        elif worker.slot == "capture" or not self.started:
-            raise WhovoxError(report)
-        elif not worker.retiring:
-            deaths = self._deaths[worker.slot] = [at for at in self._deaths[worker.slot] if now - at < RESTART_WINDOW_S]
-            if len(deaths) >= RESTARTS:
-                raise WhovoxError(f"{report}, after {RESTARTS} restarts within {RESTART_WINDOW_S} s")
-            deaths.append(now)
-            log.warning("%s; restarting it", report)
-            self.start(worker.slot)
-
-    def swap(self, client: bytes, request: Swap) -> None:
-        """The client is answered when the old stage has left, or the new one is refused."""
-        try:
-            self.plan.check_swappable(request.slot)
-            if self._swapping:
-                raise UsageError("another swap is under way")
-        except UsageError as error:
-            self._reply(client, Failed(str(error)))
+        serves = self.plan.capture is None or self.plan.capture.serves
+        if serves and worker.slot in self.stations and self.stations[worker.slot].blame(worker, report):
+            self._deaths[worker.slot].clear()  # one stream must not be the end of all the others
+        self.remove(worker)
+        worker.failure = report
+        if worker.on_trial or worker.retiring or not worker.process:
             return
-        newcomer = self.start(request.slot, [*request.settings, f"{request.slot}.use={request.use}"])
-        newcomer.use = request.use
-        self._swapping = _Swapping(client, newcomer, [])
+        if worker.slot == "capture" or not (self.started or killed):
+            raise WhovoxError(report)
+        deaths = self._deaths[worker.slot] = [at for at in self._deaths[worker.slot] if now - at < RESTART_WINDOW_S]
+        if len(deaths) >= RESTARTS * self.plan.replicas(worker.slot):
+            raise WhovoxError(f"{report}, after {len(deaths)} restarts within {RESTART_WINDOW_S} s")
+        deaths.append(now)
+        log.warning("%s; restarting it", report)
+        self.start(worker.slot)
 
-    def check(self) -> None:
+    def _receive(self) -> None:
+        peer, wire, *_ = self._router.recv_multipart()
+        try:
+            note = decode(wire, AnyNote)
+        except WireError as error:
+            note = Failed(f"it gave something that is {error}")
+        self._take(peer, note)
+
+    def _check(self) -> None:
         for worker in list(self.workers.values()):
             if worker.process and (code := worker.process.poll()) is not None:
-                self.failed(worker, crew.cause_of_exit(code))
-            elif worker.retiring and not worker.streams:
-                self.remove(worker)
-        swapping = self._swapping
-        if swapping and swapping.newcomer.ready and not any(each.id in self.workers for each in swapping.leaving):
-            self._finish_swap(Ready())
+                self.failed(worker, crew.cause_of_exit(code), killed=code < 0)
+        self._note_start()
 
-    def _finish_swap(self, answer: Note) -> None:
-        if self._swapping:
-            self._reply(self._swapping.client, answer)
-        self._swapping = None
+    def _note_start(self) -> None:
+        if not self.started and self.workers:
+            manned = all(station.workers for station in self.stations.values())
+            self.started = manned and all(each.ready or each.on_trial for each in self.workers.values())

@@ -10,7 +10,7 @@ import zmq
 
 from whovox.bus import local
 from whovox.bus.codec import decode, encode
-from whovox.bus.jobs import Captured, Credit, Done, Failed, Job, Listening, Note, Ready
+from whovox.bus.jobs import ABANDONED, Captured, Credit, Done, Failed, Job, Listening, Note, Ready, Reset
 from whovox.bus.messages import AnyMessage, Close, Open, Verdict
 from whovox.models.errors import explain
 from whovox.runners.crew import BRIEF_VARIABLE, Brief
@@ -23,19 +23,22 @@ from whovox.stages.sources.base import Source
 def do(host: Host, job: Job) -> list[AnyMessage]:
     # A recap's results were sent before, but its Open may now give another format.
     recapped = [output for message in job.recap for output in host.handle(message, hurried=True)]
-    outputs = [output for output in recapped if isinstance(output, Open | Close)]
+    outputs: list[AnyMessage] = [output for output in recapped if isinstance(output, Open | Close)]
     for message in job.messages:
+        if isinstance(message, Close) and message.error == ABANDONED:
+            host.release(job.stream)
         outputs += host.handle(message, hurried=job.hurried or message is not job.messages[-1])
     return outputs + host.release(job.stream) if job.release else outputs
 
 
 def serve_slot(socket: local.Socket, plan: Plan, slot: str) -> None:
-    host = plan.assemble().host(slot)
-    host.probe(plan.inputs[slot]).prepare()
-    _send(socket, Ready(encode(plan)))
+    assembly = plan.assemble()
+    assembly.host(slot).probe(plan.inputs[slot]).prepare()
     while True:
-        job = decode(socket.recv(), Job)
-        _send(socket, Done(job.stream, do(host, job)))
+        host = assembly.host(slot)
+        _send(socket, Ready(encode(plan)))
+        while isinstance(job := decode(socket.recv(), Job | Reset), Job):
+            _send(socket, Done(job.stream, do(host, job)))
 
 
 def serve_capture(socket: local.Socket, brief: Brief, capture: Capture) -> None:

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from whovox.models.errors import UsageError, WhovoxError
-from whovox.runners.cli import background, control, demo, evaluate, gallery, live, monitor, recognise, stages
+from whovox.runners.cli import background, control, demo, evaluate, gallery, live, monitor, network, recognise, stages
 from whovox.runners.process import start_process
 
 app = typer.Typer(
@@ -21,6 +21,10 @@ app.command()(recognise.identify)
 app.command()(recognise.verify)
 app.add_typer(gallery.speakers, name="speakers")
 app.command()(live.run)
+app.command()(network.pair)
+app.add_typer(network.keys, name="keys")
+app.command()(network.serve)
+app.command()(network.terminal)
 app.command()(control.tap)
 app.command()(control.status)
 app.command()(control.swap)

@@ -1,6 +1,7 @@
 """The `run` command."""
 
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -40,10 +41,12 @@ class Printer:
 
 
 def run(
-    source: Annotated[str, Argument(help="An audio file, or a recorded tap.")],
+    source: Annotated[str | None, Argument(help="An audio file, or a recorded tap.")] = None,
     realtime: Realtime = False,
     in_process: Annotated[bool, Option("--in-process", help="One process, without taps or swaps.")] = False,
     candidates: Candidates = None,
+    only: Annotated[str | None, Option(metavar="SLOT,...", help="Run just this host's part.")] = None,
+    key: Annotated[Path | None, Option(metavar="KEYFILE", help="Lets that part reach the hub.")] = None,
     name: RunningName = None,
     gallery: GalleryPath = None,
     pipeline: PipelineName = "default",
@@ -52,8 +55,14 @@ def run(
 ) -> None:
     """Say who spoke when, with a process for each stage."""
     from whovox.runners import launch
+    from whovox.runners.cli import network
     from whovox.runners.plan import Plan
 
+    slots = network.slots_here(only, source, key)
+    if key:
+        network.lend_workers(slots, key, pipeline, settings)
+        return
+    assert source is not None
     with options.session(gallery, pipeline, settings) as vox:
         plan = Plan.for_source(vox.assembly, source, realtime, options.listed_speakers(vox, candidates))
         if not vox.speakers():
@@ -63,5 +72,5 @@ def run(
     if in_process:
         launch.in_this_process(plan, plan.capture, printer)
     else:
-        launch.in_processes(plan, plan.capture, name, printer)
+        launch.in_processes(plan.keeping(slots), plan.capture, name, printer)
     raise typer.Exit(printer.failed and not plan.capture.serves)

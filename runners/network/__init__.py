@@ -1,0 +1,1 @@
+"""Terminals, servers, and slots that run on other hosts."""
