@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from whovox.models.arrays import Floats, Ints
 
 Solver = Literal["fast", "pot"]
-KEPT_VARIANCE = 0.999  # the columns that hold the rest are left out of the first bound
+KEPT_VARIANCE = 0.998  # the columns that hold the rest are left out of the first bound
 MOST = 65_000  # centroids a speaker: the solver names one in 16 bits
 LARGEST = 1e15  # beyond this, squares overflow float32
 

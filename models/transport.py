@@ -109,36 +109,55 @@ _sweep: Any = intrinsic(_lower_sweep)
 
 
 @_compiled
-def _cutoff(nearest: Floats, weights: Floats, flow: float) -> float:
-    """About the distance within which the cheapest `flow` of the weight lies. Any value keeps results exact."""
-    low, high = 0.0, 0.0
-    for j in range(len(weights)):
-        high = max(high, nearest[j])
-    for _ in range(80):
-        if low > 0.999 * high:
-            break
-        middle, within = (low + high) / 2, 0.0
+def _uncapped(squares: Floats, weights: Floats, mass: float, flow: float) -> tuple[float, float]:
+    """The work if centroids never filled up, which is a lower bound; `squares` become distances in place.
+
+    Of a heavier test only the cheapest `flow` counts. The second value is about where that ends: any keeps it a bound.
+    """
+    low, cutoff, work = 0.0, 0.0, 0.0
+    for j in range(len(squares)):
+        squares[j] = np.sqrt(squares[j])
+    if flow == mass:
         for j in range(len(weights)):
-            within += weights[j] * (nearest[j] <= middle)
-        low, high = (middle, high) if within < flow else (low, middle)
-    return high
+            work += weights[j] * squares[j]
+        return work, FAR
+    for j in range(len(weights)):
+        cutoff = max(cutoff, squares[j])
+    for _ in range(80):
+        if low > 0.999 * cutoff:
+            break
+        middle, within = float(np.float32((low + cutoff) / 2)), 0.0
+        for j in range(len(weights)):
+            within += weights[j] * (squares[j] <= middle)
+        low, cutoff = (middle, cutoff) if within < flow else (low, middle)
+    for j in range(len(weights)):
+        work += weights[j] * min(squares[j] - cutoff, 0.0)
+    return work + cutoff * flow, cutoff
 
 
 @_compiled
 def lower_bounds(grid: Ints, flows: Floats, blocks: Ints, weights: Floats, mass: float, out: Floats) -> None:
-    """Each speaker's mean distance if centroids never filled up. Of a heavier test, only the cheapest part counts."""
-    least, nearest = np.empty((len(blocks), LANES), np.int32), np.empty(len(blocks) * LANES, np.float32)
-    squares = least.reshape(-1)
+    """A lower bound on each speaker's distance, from points on an integer grid."""
+    least, nearest = np.empty(len(blocks) * LANES, np.int32), np.empty(len(blocks) * LANES, np.float32)
     for speaker in range(len(grid)):
-        centroids, flow, work = grid[speaker], flows[speaker], 0.0
         for block in range(len(blocks)):
-            _sweep(centroids, blocks[block], None, least[block])
+            _sweep(grid[speaker], blocks[block], None, least[block * LANES :])
         for j in range(len(nearest)):
-            nearest[j] = np.sqrt(np.float32(squares[j]))
-        cutoff = _cutoff(nearest, weights, flow) if flow < mass else FAR
-        for j in range(len(weights)):
-            work += weights[j] * min(nearest[j], cutoff)
-        out[speaker] = (work - cutoff * (mass - flow)) / flow
+            nearest[j] = least[j]
+        out[speaker] = _uncapped(nearest, weights, mass, flows[speaker])[0] / flows[speaker]
+
+
+@_compiled
+def _measure_edges(cost: Floats, members: Ints, size: int, at: int, edges: Floats) -> None:
+    """The cheapest move of a member of `at` to each other centroid. Four at a time, since the stores are the cost."""
+    for k in range(len(edges)):
+        edges[at, k] = 1e30
+    for first in range(0, size, 4):
+        a, b = members[at, first], members[at, min(first + 1, size - 1)]
+        c, d = members[at, min(first + 2, size - 1)], members[at, min(first + 3, size - 1)]
+        p, q, r, s = cost[a, at], cost[b, at], cost[c, at], cost[d, at]
+        for k in range(len(edges)):
+            edges[at, k] = min(edges[at, k], cost[a, k] - p, cost[b, k] - q, cost[c, k] - r, cost[d, k] - s)
 
 
 @_compiled
@@ -176,13 +195,7 @@ def _repair(cost: Floats, home: Ints, weights: Floats, excess: Floats, work: flo
         paths[at], shortest, length = 0, 0, 0.0
         while excess[at] >= 0 and shortest < NO_PATH:
             if stale[at]:
-                for k in range(m):
-                    edges[at, k] = 1e30
-                for member in range(size[at]):
-                    j = members[at, member]
-                    here = cost[j, at]
-                    for k in range(m):
-                        edges[at, k] = np.minimum(edges[at, k], cost[j, k] - here)
+                _measure_edges(cost, members, size[at], at, edges)
             stale[at], shut[at], base, shortest = False, NO_PATH, length - price[at], NO_PATH
             for k in range(m):
                 through = int(np.float64(base + edges[at, k] + price[k]).view(np.int64)) & ~INDEX
@@ -248,35 +261,31 @@ def solve_best(
     What a heavier test has to spare goes to one more centroid, equally far from every vector.
     """
     m, n = centroids.shape[1], len(weights)
-    squares, nearest = np.empty((m, LANES), np.float32), np.empty(len(blocks) * LANES, np.float32)
-    home = np.empty(n, np.intp)
+    squares, nearest = np.empty((len(blocks), m, LANES), np.float32), np.empty(len(blocks) * LANES, np.float32)
+    home, excess = np.empty(n, np.intp), np.empty(m + 1, np.float64)
     for speaker in order:
         limit, flow = best[-1] * (1 + ROUNDING) if len(best) else FAR, flows[speaker]
-        if out[speaker] > limit:
-            out[speaker] = FAR
+        promise, out[speaker] = out[speaker], FAR
+        if promise > limit:
             continue
-        spare = mass - flow
-        cost, excess = np.empty((n, m + (spare > 0)), np.float32), np.empty(m + 1, np.float64)
         for block in range(len(blocks)):
-            _sweep(centroids[speaker], blocks[block], squares, nearest[block * LANES :])
-            for lane in range(min(LANES, n - block * LANES)):
-                j = block * LANES + lane
-                least, found = nearest[j], m
-                for i in range(m):
-                    cost[j, i] = np.sqrt(squares[i, lane])
-                    found = min(found, i if squares[i, lane] == least else m)
-                home[j], nearest[j] = found, np.sqrt(least)
+            _sweep(centroids[speaker], blocks[block], squares[block], nearest[block * LANES :])
+        work, cutoff = _uncapped(nearest, weights, mass, flow)
+        if work > limit * flow:
+            continue
+        cost = np.empty((n, m + (flow < mass)), np.float32)
         for i in range(m):
             excess[i] = -counts[speaker, i]
-        excess[m], work = -spare, 0.0
-        if spare > 0:
-            cutoff = np.float32(_cutoff(nearest, weights, flow))
-            work = -spare * cutoff
-            for j in range(n):
-                cost[j, m], home[j] = cutoff, home[j] if nearest[j] <= cutoff else m
+        excess[m] = flow - mass
         for j in range(n):
+            found, least = m - 1, nearest[j]
+            for i in range(m):
+                distance = cost[j, i] = np.sqrt(squares[j // LANES, i, j % LANES])
+                found = min(found, i if distance == least else m)
+            if flow < mass:
+                cost[j, m] = cutoff
+            home[j] = found if least <= cutoff else m
             excess[home[j]] += weights[j]
-            work += weights[j] * cost[j, home[j]]
         distance = out[speaker] = _repair(cost, home, weights, excess, work, limit * flow, DUST * mass) / flow
         for rank in range(len(best)):
             best[rank], distance = min(best[rank], distance), max(best[rank], distance)
