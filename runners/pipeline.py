@@ -76,7 +76,8 @@ class Pipeline(msgspec.Struct, frozen=True, dict=True):
     def filled(self, slot: str, use: str | None = None) -> Filled:
         options = dict(self.tables[slot])
         chosen = options.pop("use", None)
-        use = use or str(chosen)
+        if not (use := use or chosen):
+            raise UsageError(f"the pipeline {self.name} leaves {slot} empty: set {slot}.use")
         if (slot, use) not in self._filled:
             stage = registry.find(slot, use)
             if slot != "capture" and not (isinstance(stage, type) and issubclass(stage, Stage)):
@@ -131,10 +132,10 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Pipeline:
     try:
         # Windows editors and shells write a byte order mark, and some write UTF-16.
         document = tomllib.loads(raw.decode("utf-16" if raw.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"))
-        if path == built_in["default"]:
+        if (parent := document.pop("extends", path != built_in["default"] and "default")) is False:
             base = Pipeline(name, {slot: {} for slot in SLOTS})
         else:
-            base = _read(str(document.pop("extends", "default")), path.parent, (*extended_by, path))
+            base = _read(str(parent), path.parent, (*extended_by, path))
         return msgspec.structs.replace(base, name=path.stem)._merged(document, path.parent)
     except UnicodeError as error:
         raise UsageError(f"{name} is not UTF-8 text, as TOML must be: save it as UTF-8") from error
