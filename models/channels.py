@@ -1,37 +1,122 @@
-"""Which channels of a recording carry different parties."""
+"""Which channels of a recording carry different parties, judged by how their loudness moves in a few bands."""
+
+from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from whovox.models.arrays import Floats
+from whovox.models.arrays import Floats, Mask
 
-ENVELOPE_S = 0.05
-SAME_SOUND = 0.5  # the correlation of loudness above which two channels count as one
-SILENT = 0.01  # the share of the liveliest channel's swing below which a channel carries nothing
-
-
-def envelopes(samples: Floats, rate: int) -> Floats:
-    """The loudness of each channel in steps of 50 ms."""
-    size = max(1, round(rate * ENVELOPE_S))
-    steps = samples[: len(samples) // size * size].T.reshape(samples.shape[1], -1, size)
-    loudness: Floats = np.ascontiguousarray(steps).std(axis=2).T
-    return loudness
-
-
-def parties(loudness: Floats) -> dict[int, int]:
-    """For each party, the lowest channel that carries it and the channel that carries it loudest."""
-    if len(loudness) < 2:
-        return {0: 0}
-    floor, peak = np.percentile(loudness, 10, axis=0), np.sort(loudness, axis=0)[-min(len(loudness), 5)]
-    swing = np.where(peak > 2 * floor, peak - floor, 0)  # steady hiss is no party either
-    groups: dict[int, list[int]] = {}
-    for channel in np.argsort(-swing, kind="stable").tolist():
-        if swing[channel] > SILENT * swing.max():
-            alike = (other for other in groups if _agree(loudness[:, [other, channel]] / peak[[other, channel]]))
-            groups.setdefault(next(alike, channel), []).append(channel)
-    return dict(sorted((min(group), loudest) for loudest, group in groups.items())) or {0: 0}
+STEP_S = 0.04
+EDGES_HZ = (300, 700, 1300, 2200, 3400)  # what both a telephone and a good microphone have
+PEAK_STEPS = 3  # anything shorter is a click
+AUDIBLE_DB = 8.0  # above a channel's own noise
+LOUD_DB = -20.0  # against a channel's own peak
+SILENT_DB = -40.0  # against the loudest channel
+OWN_DB = 6.0  # a sound this much louder than in another channel, each against its peak, is this channel's own
+OWN_SHARE, OWN_STEPS = 0.1, 4  # of a channel's loud sounds: with fewer of its own, it is no party
+BETTER_DB = 3.0  # what a higher channel must gain for it to be listened to
+CLEAN_DB = 40.0  # a peak this far above the noise is as good as any
+LONGEST_LAG = 12  # steps by which a copy or an echo may come late
+DECAY_DB = 3.0  # in each step, as in a room that rings for 0.8 s
+SYLLABLE = 6  # steps
 
 
-def _agree(pair: Floats) -> bool:
-    active = pair[pair.max(axis=1) > 0.1]  # shared silence says nothing
-    centred = active - active.mean(axis=0)
-    return bool(centred[:, 0] @ centred[:, 1] >= SAME_SOUND * np.prod(np.linalg.norm(centred, axis=0)))
+def steps_in(count: int, rate: int) -> int:
+    return round(count / (rate * STEP_S))
+
+
+def loudness(samples: Floats, rate: int) -> Floats:
+    """Power in dB, shaped (channels, bands, steps), of samples shaped (count, channels)."""
+    size, steps = round(rate * STEP_S), steps_in(len(samples), rate)
+    signal = np.zeros((samples.shape[1], steps * size), np.float32)
+    signal[:, : len(samples)] = samples[: steps * size].T
+    spectra = np.fft.rfft(signal.reshape(len(signal), steps, size) * (np.hanning(size) / size).astype(np.float32))
+    bands = [spectra[..., low:high] for low, high in pairwise(round(hz * STEP_S) for hz in EDGES_HZ)]
+    levels: Floats = 10 * np.log10(np.stack([(abs(band) ** 2).sum(axis=2) for band in bands], axis=1) + 1e-14)
+    return levels
+
+
+def parties(levels: Floats) -> list[list[int]]:
+    """The channels that carry each party, the best to listen to first. Silence and steady noise are in none."""
+    if levels.shape[2] < SYLLABLE:
+        return []
+    floor, peak = _floor_and_peak(levels)
+    top = np.where(peak - floor > AUDIBLE_DB, peak, -np.inf).max(axis=(1, 2))
+    merit = top + 2 * np.minimum((peak - floor).max(axis=(1, 2)), CLEAN_DB)
+    groups: list[list[int]] = []
+    for channel in np.flatnonzero(top > top.max() + SILENT_DB).tolist():
+        if group := next((group for group in groups if not _differ(levels[[group[0], channel]])), None):
+            group.insert(0 if merit[channel] > merit[group[0]] + BETTER_DB else len(group), channel)
+        else:
+            groups.append([channel])
+    return sorted(groups)
+
+
+def echoes(levels: Floats) -> Mask:
+    """For each party's channel, the steps in which it has nothing but an echo of the others."""
+    muted, power = np.zeros(levels.shape[::2], bool), levels.max(axis=1)
+    if len(levels) == 1:
+        return muted
+    floor, peak = _floor_and_peak(power)
+    own, recent = _lately(power - peak, SYLLABLE), _lately(power - peak, SYLLABLE + LONGEST_LAG)
+    for channel in range(len(power)):
+        others = np.delete(recent, channel, axis=0).max(axis=0)
+        listening = (others > LOUD_DB / 2) & (own[channel] < others - 1.5 * OWN_DB)
+        is_common = listening.sum() > 0.25 * (others > LOUD_DB / 2).sum()  # else they only talk over each other
+        if is_common and np.median((own + peak - floor)[channel, listening]) > AUDIBLE_DB:
+            leak = np.median((own[channel] - others)[listening])
+            muted[channel] = own[channel] < others + min(leak + 2.5 * OWN_DB, -OWN_DB)
+    return muted
+
+
+def silenced(samples: Floats, muted: Mask) -> Floats:
+    """One channel's samples, faded out in the steps that are marked."""
+    if not muted.any():
+        return samples
+    gain = np.interp(np.linspace(-0.5, len(muted) - 0.5, len(samples)), np.arange(len(muted)), ~muted)
+    return samples * gain.astype(np.float32)
+
+
+def _floor_and_peak(levels: Floats) -> tuple[Floats, Floats]:
+    """The level of the noise and of the loudest sounds, along the last axis."""
+    ordered = np.sort(levels)
+    floor = ordered[..., [ordered.shape[-1] // 10]]
+    outliers = np.maximum((ordered > floor + AUDIBLE_DB).sum(axis=-1, keepdims=True) // 100, PEAK_STEPS)
+    return floor, np.take_along_axis(ordered, -outliers, axis=-1)
+
+
+def _differ(pair: Floats) -> bool:
+    """Whether each of two channels has sounds that the other cannot account for."""
+    pair = _aligned(pair)
+    floor, peak = _floor_and_peak(pair)
+    in_both = (peak - floor > AUDIBLE_DB).all(axis=0)[:, 0]
+    pair, floor = (pair - peak)[:, in_both], (floor - peak)[:, in_both]
+    loud = pair > np.maximum(floor + AUDIBLE_DB, LOUD_DB)
+    own = loud & (pair > _ringing(pair)[::-1] + OWN_DB)
+    often = own.sum(axis=(1, 2)) >= OWN_SHARE * loud.sum(axis=(1, 2))
+    return bool(often.all() and own.any(axis=1).sum(axis=1).min() >= OWN_STEPS)
+
+
+def _aligned(pair: Floats) -> Floats:
+    """The pair with any delay between them taken out. Onsets are matched, as they survive a room."""
+    reach = min(LONGEST_LAG, pair.shape[2] // 3)
+    first, second = np.diff(np.maximum(pair - _floor_and_peak(pair)[1], LOUD_DB).mean(axis=1)).clip(0)
+    lag = int(np.correlate(np.pad(second, reach), first).argmax()) - reach
+    count = pair.shape[2] - abs(lag)
+    return np.stack([pair[0, :, max(0, -lag) :][:, :count], pair[1, :, max(0, lag) :][:, :count]])
+
+
+def _ringing(levels: Floats) -> Floats:
+    """The most that each sound could bring about in another microphone: a step early, and dying away slowly."""
+    ramp = DECAY_DB * np.arange(levels.shape[2])
+    rung: Floats = np.maximum.accumulate(levels + ramp, axis=2) - ramp
+    rung[..., :-1] = np.maximum(rung[..., :-1], rung[..., 1:])
+    return rung
+
+
+def _lately(power: Floats, steps: int) -> Floats:
+    """The highest level in the steps up to each one."""
+    padded = np.pad(power, ((0, 0), (steps - 1, 0)), "edge")
+    highest: Floats = sliding_window_view(padded, power.shape[1], axis=1).max(axis=1)
+    return highest

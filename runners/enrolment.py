@@ -86,7 +86,7 @@ def _listen(assembly: Assembly, sample: Sample, channel: int | None) -> tuple[Sa
     if len(parties) > 1:
         listed = " and ".join(map(str, parties))
         raise WhovoxError(f"channels {listed} carry different parties: pick one with --channel")
-    [loudest] = parties.values()
+    [loudest] = parties
     try:
         speech = assembly.extract(sample._replace(channel=loudest))
     except WhovoxError as error:

@@ -15,6 +15,10 @@ from whovox.models.errors import UsageError, explain, suggest
 BUILT_IN = {
     "capture": {
         "file": "sources.files:Files",
+        "mic": "sources.microphone:Microphone",
+        "pipe": "sources.pipe:Pipe",
+        "rtp": "sources.rtp:Rtp",
+        "wyoming": "sources.wyoming:Wyoming",
         "recorded": "sources.recorded:Recorded",
     },
     "mfcc": {"wide": "mfcc:Wide", "etsi": "mfcc:Etsi"},
@@ -24,6 +28,7 @@ BUILT_IN = {
         "emd": "emd:Emd",
         "vq": "baselines:Vq",
         "gmm": "baselines:SpeakerGmm",
+        "neural": "neural:Neural",
     },
     "adapt": {
         "tdbu-tth": "adapt:TdbuTth",
@@ -33,6 +38,7 @@ BUILT_IN = {
         "none": "scoring:Unadapted",
     },
     "decide": {
+        "calibrated": "decide:Calibrated",
         "nbest": "decide:NBest",
         "threshold": "decide:Threshold",
     },
@@ -49,6 +55,10 @@ def plugins(slot: str) -> dict[str, str]:
 
 def source_for(location: str) -> str:
     """The capture stage that a source such as `call.wav`, `mic` or `rtp://:5004` asks for."""
+    if location == "-" or Path(location).is_fifo():
+        return "pipe"
+    if location.partition(":")[0] == "mic":
+        return "mic"
     scheme, separator, _ = location.partition("://")
     if separator and not Path(location).exists():
         return scheme

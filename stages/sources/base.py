@@ -10,12 +10,8 @@ from msgspec.structs import replace
 
 from whovox.bus.messages import AnyMessage, Block, Close, Format, Open, Verdict, end_time
 from whovox.models.arrays import Floats
-from whovox.models.errors import WhovoxError
 from whovox.stages.base import Options
-
-LOWEST_RATE, HIGHEST_RATE = 4_000, 768_000
-LOUDEST = 2.0**32  # some programs write float files at integer scale; beyond that it is not audio
-PACED_BLOCK_S = 0.1
+from whovox.stages.sources.pcm import LIVE_BLOCK_S, check_rate, check_samples
 
 
 class Source:
@@ -49,14 +45,12 @@ class Feed:
     """Turns one channel's samples, at any rate, into blocks at the pipeline's."""
 
     def __init__(self, stream: str, rate: int, target: int, offset: int = 0) -> None:
-        if not LOWEST_RATE <= rate <= HIGHEST_RATE:
-            raise WhovoxError(f"its rate is {rate} Hz, and whovox takes {LOWEST_RATE} to {HIGHEST_RATE}")
+        check_rate(rate)
         self.stream, self.rate, self.offset = stream, rate, offset
         self._resampler = soxr.ResampleStream(rate, target, 1) if rate != target else None
 
     def block(self, samples: Floats, last: bool = False) -> Block:
-        if not np.abs(samples).max(initial=0) <= LOUDEST:
-            raise WhovoxError("it has NaN, infinite or impossibly large samples")
+        check_samples(samples)
         samples = np.ascontiguousarray(samples, np.float32)
         if self._resampler:
             samples = self._resampler.resample_chunk(samples, last)
@@ -97,7 +91,7 @@ def _in_small_blocks(messages: Iterable[AnyMessage]) -> Iterator[AnyMessage]:
             yield from sorted(pieces, key=lambda piece: piece.offset)
             abreast.clear()
         if isinstance(message, Open) and message.format.kind == "samples":
-            sizes[message.stream] = round(PACED_BLOCK_S * message.format.rate)
+            sizes[message.stream] = round(LIVE_BLOCK_S * message.format.rate)
         if isinstance(message, Block) and is_samples:
             abreast[message.stream] = message
         else:

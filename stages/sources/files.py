@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Annotated, BinaryIO, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from whovox.bus.messages import AnyMessage, Close, Open
+from whovox.bus.messages import AnyMessage, Open
 from whovox.models import channels
-from whovox.models.arrays import Floats
+from whovox.models.arrays import Floats, Mask
 from whovox.models.errors import WhovoxError
 from whovox.stages.base import option
-from whovox.stages.sources.base import Feed, Source
-
-ARRAY_BLOCK = 1 << 17
+from whovox.stages.sources.base import Source
+from whovox.stages.sources.parties import Streams, check_channel, measure
+from whovox.stages.sources.pcm import BLOCK_S
 
 Blocks = Iterable[tuple[int, Floats]]  # the rate, and samples shaped (count, channels)
 
@@ -29,79 +28,82 @@ class Audio(NamedTuple):
 
     @staticmethod
     def of_file(path: str | Path) -> "Audio":
-        return Audio(lambda: _decoded(Path(path).open("rb")))
+        return Audio(lambda: _decoded(Path(path).open("rb"), printable(path)))
+
+    @staticmethod
+    def of_descriptor(name: str, descriptor: int) -> "Audio":
+        return Audio(lambda: _decoded(io.FileIO(descriptor, closefd=False), name))
 
     @staticmethod
     def of_bytes(name: str, data: bytes) -> "Audio":
         def read() -> Blocks:
             file = io.BytesIO(data)
             file.name = name
-            return _decoded(file)
+            return _decoded(file, name)
 
         return Audio(read)
 
     @staticmethod
     def of_array(samples: Floats, rate: int) -> "Audio":
-        return Audio(lambda: ((rate, samples[at : at + ARRAY_BLOCK]) for at in range(0, len(samples), ARRAY_BLOCK)))
+        size = max(1, round(BLOCK_S * rate))
+        return Audio(lambda: ((rate, samples[at : at + size]) for at in range(0, len(samples), size)))
 
-    def parties(self, channel: int | None = None) -> tuple[dict[int, int], Blocks]:
-        """For each party, the channel to report and the one to listen to; and the blocks to do that in."""
-        blocks = iter(self.read())
+    def parties(self, channel: int | None = None) -> tuple[dict[int, Mask], Blocks]:
+        """The channel of each party, with the steps in which it only echoes another; and the blocks to hear them in."""
+        blocks, no_echo = iter(self.read()), np.zeros(0, bool)
         if (first := next(blocks, None)) is None:
-            return {0: 0}, ()
+            return {0: no_echo}, ()
         count = first[1].shape[1]
-        if channel is not None and not 0 <= channel < count:
-            raise WhovoxError(f"it has no channel {channel}: its channels are 0 to {count - 1}")
-        if channel is not None or count == 1:
-            return {channel or 0: channel or 0}, chain([first], blocks)
+        check_channel(channel or 0, count)
+        if count == 1:
+            return {0: no_echo}, chain([first], blocks)
         # A party may first speak at the very end, so several channels take a pass of their own.
-        alike = (block for block in chain([first], blocks) if block[1].shape[1] == count)
-        with np.errstate(invalid="ignore", over="ignore"):
-            loudness = np.concatenate([channels.envelopes(samples, rate) for rate, samples in alike])
-        if not np.isfinite(loudness).all():
-            raise WhovoxError("it has NaN or infinite samples")
-        return channels.parties(loudness), self.read()
+        columns, measured = np.arange(count), (measure(*block) for block in chain([first], blocks))
+        levels = np.concatenate([each[np.minimum(columns, len(each) - 1)] for each in measured], axis=2)
+        groups = channels.parties(levels) or [[int(levels.sum(axis=(1, 2)).argmax())]]
+        best = [channel if channel is not None and channel in group else group[0] for group in groups]
+        echoes = dict(zip(best, channels.echoes(levels[best]), strict=True))
+        return echoes if channel is None else {channel: echoes.get(channel, no_echo)}, self.read()
 
     def streams(self, opening: Open, channel: int | None = None) -> Iterator[AnyMessage]:
         """A stream for each party, or for `channel` alone. A fault closes them with an error."""
-        openings: list[Open] = []
-        error, target = None, opening.format.rate
+        streams, error, at = Streams(opening), None, 0
         try:
-            parties, blocks = self.parties(channel)
-            openings = [replace(opening, stream=f"{opening.stream}.{party}", channel=party) for party in parties]
-            yield from openings
-            feeds = [Feed(each.stream, target, target) for each in openings]
+            echoes, blocks = self.parties(channel)
+            yield from map(streams.open, echoes)
             for rate, samples in blocks:
-                if rate != feeds[0].rate:
-                    yield from (block for feed in feeds for block in feed.finish())
-                    feeds = [Feed(feed.stream, rate, target, feed.offset) for feed in feeds]
-                for feed, column in zip(feeds, parties.values(), strict=True):
-                    yield feed.block(samples[:, min(column, samples.shape[1] - 1)])
-            yield from (block for feed in feeds for block in feed.finish())
+                start, at = at, at + channels.steps_in(len(samples), rate)
+                yield from streams.blocks(rate, samples, {each: muted[start:at] for each, muted in echoes.items()})
         except (WhovoxError, OSError) as fault:
             error = blame(opening.source, fault)
-            if not openings:
-                openings = [opening]
-                yield opening
-        yield from (Close(stream=each.stream, error=error) for each in openings)
+        yield from streams.close(error)
 
 
-def _decoded(file: BinaryIO) -> Iterator[tuple[int, Floats]]:
+def _decoded(file: BinaryIO, name: str) -> Iterator[tuple[int, Floats]]:
     from whovox.stages.sources.decoding import decode
 
     with file:
         if not file.seekable():
             raise WhovoxError("it is a pipe: give `-` as the source to read standard input")
-        if file.read(1):
-            file.seek(0)
-            yield from decode(file)
+        if head := _head(file):
+            yield from decode(file, head, name)
+
+
+def _head(file: BinaryIO) -> bytes:
+    from whovox.stages.sources.decoding import HEAD
+
+    file.seek(0)
+    head = file.read(HEAD)
+    file.seek(0)
+    return head
 
 
 def file_duration(path: str) -> float | None:
     from whovox.stages.sources.decoding import open_audio
 
-    with suppress(WhovoxError, OSError), Path(path).open("rb") as file, open_audio(file) as container:
-        return container.duration / 1e6 if container.duration else None
+    if Path(path).is_file():
+        with suppress(WhovoxError, OSError), Path(path).open("rb") as file, open_audio(file, _head(file)) as container:
+            return container.duration / 1e6 if container.duration else None
     return None
 
 
