@@ -17,7 +17,9 @@ OWN_DB = 6.0  # a sound this much louder than in another channel, each against i
 OWN_SHARE, OWN_STEPS = 0.1, 4  # of a channel's loud sounds: with fewer of its own, it is no party
 BETTER_DB = 3.0  # what a higher channel must gain for it to be listened to
 CLEAN_DB = 40.0  # a peak this far above the noise is as good as any
-LONGEST_LAG = 12  # steps by which a copy or an echo may come late
+LONGEST_DELAY, LONGEST_ECHO = 25, 12  # steps by which a copy, or an echo, may come late
+ECHO_DB = 7.0  # the least by which an echo is weaker than the sound
+FOLLOWING = 0.4  # the correlation that tells an echo from someone who speaks softly
 DECAY_DB = 3.0  # in each step, as in a room that rings for 0.8 s
 SYLLABLE = 6  # steps
 
@@ -58,15 +60,14 @@ def echoes(levels: Floats) -> Mask:
     muted, power = np.zeros(levels.shape[::2], bool), levels.max(axis=1)
     if len(levels) == 1:
         return muted
-    floor, peak = _floor_and_peak(power)
-    own, recent = _lately(power - peak, SYLLABLE), _lately(power - peak, SYLLABLE + LONGEST_LAG)
+    power -= _floor_and_peak(power)[1]
+    own, recent = _lately(power, SYLLABLE), _lately(power, SYLLABLE + LONGEST_ECHO)
     for channel in range(len(power)):
         others = np.delete(recent, channel, axis=0).max(axis=0)
-        listening = (others > LOUD_DB / 2) & (own[channel] < others - 1.5 * OWN_DB)
-        is_common = listening.sum() > 0.25 * (others > LOUD_DB / 2).sum()  # else they only talk over each other
-        if is_common and np.median((own + peak - floor)[channel, listening]) > AUDIBLE_DB:
+        listening = (others > LOUD_DB / 2) & (own[channel] < others - ECHO_DB)
+        if _follows(levels[channel], np.delete(levels, channel, axis=0).max(axis=0), listening):
             leak = np.median((own[channel] - others)[listening])
-            muted[channel] = own[channel] < others + min(leak + 2.5 * OWN_DB, -OWN_DB)
+            muted[channel] = own[channel] < others + min(leak + 2 * ECHO_DB, -ECHO_DB)
     return muted
 
 
@@ -100,11 +101,23 @@ def _differ(pair: Floats) -> bool:
 
 def _aligned(pair: Floats) -> Floats:
     """The pair with any delay between them taken out. Onsets are matched, as they survive a room."""
-    reach = min(LONGEST_LAG, pair.shape[2] // 3)
+    reach = min(LONGEST_DELAY, pair.shape[2] // 3)
     first, second = np.diff(np.maximum(pair - _floor_and_peak(pair)[1], LOUD_DB).mean(axis=1)).clip(0)
     lag = int(np.correlate(np.pad(second, reach), first).argmax()) - reach
     count = pair.shape[2] - abs(lag)
     return np.stack([pair[0, :, max(0, -lag) :][:, :count], pair[1, :, max(0, lag) :][:, :count]])
+
+
+def _follows(echo: Floats, sound: Floats, steps: Mask) -> bool:
+    """Whether, in these steps, one channel rises and falls as another did a moment before."""
+    at = np.flatnonzero(steps[LONGEST_ECHO + 1 :]) + LONGEST_ECHO
+    if len(at) < 2 * SYLLABLE:
+        return False
+    at = at[:: 1 + len(at) // 1000]
+    moves = (echo[:, at + 1] - echo[:, at]).clip(-15, 15).ravel()
+    earlier = at - np.arange(LONGEST_ECHO + 1)[:, None]
+    causes = (sound[:, earlier + 1] - sound[:, earlier]).clip(-15, 15).transpose(1, 0, 2).reshape(len(earlier), -1)
+    return bool((causes @ moves > FOLLOWING * np.linalg.norm(causes, axis=1) * np.linalg.norm(moves)).any())
 
 
 def _ringing(levels: Floats) -> Floats:

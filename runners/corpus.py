@@ -6,6 +6,12 @@ from pathlib import Path
 
 from whovox.models.errors import WhovoxError
 from whovox.models.gallery import clean_name
+from whovox.runners import dictation
+from whovox.runners.assembly import Assembly
+from whovox.runners.inputs import Piped
+from whovox.runners.pipeline import Pipeline
+from whovox.stages.registry import is_microphone, is_pipe
+from whovox.stages.sources.pipe import Reader
 
 _ENDINGS = """3g2 3gp 8svx aac ac3 adts aif aifc aiff amr ape au avi awb caf eac3 flac flv g722 gsm m4a m4b m4v mka
     mkv mov mp2 mp3 mp4 mpeg mpg nist oga ogg ogv opus rf64 snd sph spx ts tta voc w64 wav wave weba webm wma wmv wv"""
@@ -18,7 +24,9 @@ def recordings(folder: Path) -> list[Path]:
     """The audio files in and below a folder. Whatever else is there is logged as skipped."""
     found = []
     for path in sorted(folder.iterdir()):
-        if path.is_dir() and not _is_hidden(path):
+        if path.is_dir() and any(map(path.samefile, (folder, *folder.parents))):
+            log.info("Skipped %s: a link to a folder that it is in", path)
+        elif path.is_dir() and not _is_hidden(path):
             found += recordings(path)
         elif path.suffix.lower() in AUDIO_ENDINGS and not _is_hidden(path):
             found.append(path)
@@ -27,15 +35,29 @@ def recordings(folder: Path) -> list[Path]:
     return found
 
 
-def expand(paths: Iterable[str]) -> list[str]:
+def piped(path: str, pipeline: Pipeline) -> str:
+    """`-` or a named pipe, read to its end so that it can serve as a file. Any other path stays as it is."""
+    if not is_pipe(path):
+        return path
+    return Piped(path).drain(Reader(path, pipeline.filled("capture", "pipe").config.raw))
+
+
+def expand(paths: Iterable[str], pipeline: Pipeline) -> list[str]:
     """Paths as the user gave them, with each folder replaced by its recordings."""
     expanded = []
     for path in paths:
-        found = [*map(str, recordings(Path(path)))] if path and Path(path).is_dir() else [path]
+        found = [*map(str, recordings(Path(path)))] if path and Path(path).is_dir() else [piped(path, pipeline)]
         if not found:
             raise WhovoxError(f"{path} has no audio in it")
         expanded += found
     return expanded
+
+
+def to_enrol(sources: Iterable[str], assembly: Assembly) -> list[str]:
+    """As `expand`, and a microphone is recorded until it has given enough speech."""
+    assembly.probe()  # a pipeline that cannot work is refused before anyone has spoken
+    heard = [dictation.record(assembly, each) if is_microphone(each) else each for each in sources]
+    return expand(heard, assembly.pipeline)
 
 
 def by_speaker(folder: Path) -> dict[str, list[Path]]:

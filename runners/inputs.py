@@ -1,9 +1,13 @@
 """What callers hand over as audio: a path, or an array with its rate."""
 
 import io
+import shutil
+import tempfile
+import weakref
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +15,8 @@ from whovox.models.arrays import Floats
 from whovox.models.errors import UsageError, WhovoxError
 from whovox.models.gallery import LARGEST_SAMPLE, Sample
 from whovox.stages.sources.files import Audio, printable
+from whovox.stages.sources.pcm import MOST_CHANNELS, to_floats
 
-MOST_CHANNELS = 32
 ARRAY_LABEL = "array"
 
 AudioInput = str | PathLike[str] | np.ndarray
@@ -28,7 +32,7 @@ class Carried(PathLike[str]):
     @staticmethod
     def of(path: str) -> "Carried":
         try:
-            return Carried(path, Path(path).read_bytes())
+            return Carried(str(path), (path if isinstance(path, Piped) else Path(path)).read_bytes())
         except OSError as error:
             return Carried(path, error)
 
@@ -41,6 +45,25 @@ class Carried(PathLike[str]):
         return self.content
 
 
+class Piped(str):
+    """The name of a pipe, with all that came through it kept in a nameless file, where it can be read again."""
+
+    def drain(self, pipe: Any) -> "Piped":
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as its name)
+        weakref.finalize(self, self.file.close)
+        shutil.copyfileobj(pipe, self.file)
+        self.file.flush()
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Carried, (str(self), self.read_bytes())
+
+    def read_bytes(self) -> bytes:
+        with io.FileIO(self.file.fileno(), closefd=False) as file:
+            file.seek(0)
+            return file.readall()
+
+
 def as_samples(array: np.ndarray) -> Floats:
     """Floats in [-1, 1] shaped (count, channels), from floats or integer PCM with its channels on either axis."""
     array = np.asarray(array)
@@ -50,10 +73,7 @@ def as_samples(array: np.ndarray) -> Floats:
         raise UsageError(
             f"samples must be numbers shaped (count,) or (count, channels), not {array.dtype}{array.shape}"
         )
-    if array.dtype.kind != "f":
-        half = 2.0 ** (8 * min(array.itemsize, 4) - 1)
-        array = (array.astype(np.float32) - (half if array.dtype.kind == "u" else 0)) / half
-    return np.asarray(array[:, None] if array.ndim == 1 else array, np.float32)
+    return to_floats(array[:, None] if array.ndim == 1 else array)
 
 
 def label_of(audio: AudioInput) -> str:
@@ -63,6 +83,8 @@ def label_of(audio: AudioInput) -> str:
 def as_audio(audio: AudioInput, rate: int | None) -> Audio:
     if isinstance(audio, Carried):
         return Audio(lambda: Audio.of_bytes(audio.path, audio.read_bytes()).read())
+    if isinstance(audio, Piped):
+        return Audio.of_descriptor(printable(audio), audio.file.fileno())
     if isinstance(audio, str | PathLike):
         return Audio.of_file(Path(audio))
     return Audio.of_array(as_samples(audio), _required(rate))
@@ -71,8 +93,8 @@ def as_audio(audio: AudioInput, rate: int | None) -> Audio:
 def as_sample(audio: AudioInput, rate: int | None) -> Sample:
     """The bytes that the gallery keeps: a file as it is, an array as a WAV file."""
     if not isinstance(audio, str | PathLike):
-        return Sample(f"{ARRAY_LABEL}.wav", _wav(as_samples(audio), _required(rate)))
-    file = audio if isinstance(audio, Carried) else Path(audio)
+        return Sample(f"{ARRAY_LABEL}.wav", wav_of(as_samples(audio), _required(rate)))
+    file = audio if isinstance(audio, Carried | Piped) else Path(audio)
     if (file.stat().st_size if isinstance(file, Path) else len(file.read_bytes())) > LARGEST_SAMPLE:
         raise WhovoxError(f"it is larger than {LARGEST_SAMPLE // 10**6} MB; a minute of speech is plenty")
     return Sample(printable(Path(audio).name), file.read_bytes())
@@ -84,7 +106,7 @@ def _required(rate: int | None) -> int:
     return round(rate)
 
 
-def _wav(samples: Floats, rate: int) -> bytes:
+def wav_of(samples: Floats, rate: int) -> bytes:
     from scipy.io import wavfile
 
     file = io.BytesIO()

@@ -55,14 +55,22 @@ def plugins(slot: str) -> dict[str, str]:
 
 def source_for(location: str) -> str:
     """The capture stage that a source such as `call.wav`, `mic` or `rtp://:5004` asks for."""
-    if location == "-" or Path(location).is_fifo():
+    if is_pipe(location):
         return "pipe"
-    if location.partition(":")[0] == "mic":
+    if is_microphone(location):
         return "mic"
     scheme, separator, _ = location.partition("://")
     if separator and not Path(location).exists():
         return scheme
     return "recorded" if recording.is_recording(Path(location)) else "file"
+
+
+def is_microphone(location: str) -> bool:
+    return location.partition(":")[0] == "mic"
+
+
+def is_pipe(location: str) -> bool:
+    return location == "-" or Path(location).is_fifo()
 
 
 def is_file_stage(use: str) -> bool:

@@ -21,7 +21,7 @@ speakers = typer.Typer(help="List, rename, remove, export or import speakers.", 
 
 def enroll(
     name: Annotated[str | None, Argument(help="The speaker, new or not.")] = None,
-    audio: Annotated[list[str] | None, Argument(help="Files or folders of their speech.")] = None,
+    audio: Annotated[list[str] | None, Argument(help="Files or folders of their speech, `mic` or `-`.")] = None,
     folder: Annotated[Path | None, Option("--from", metavar="DIR", help="A folder with a folder per speaker.")] = None,
     channel: Channel = None,
     gallery: GalleryPath = None,
@@ -36,14 +36,14 @@ def enroll(
     from whovox.runners import archives, corpus
     from whovox.runners.batch import Workers
 
-    if name is not None and audio and not folder:
-        batch = {clean_name(name): corpus.expand(audio)}
-    elif folder and name is None:
-        batch = {speaker: [*map(str, paths)] for speaker, paths in corpus.by_speaker(folder).items()}
-    else:
-        raise UsageError("give a NAME and AUDIO, or --from DIR")
     failed = False
     with session(gallery, pipeline, settings) as vox:
+        if name is not None and audio and not folder:
+            batch = {clean_name(name): corpus.to_enrol(audio, vox.assembly)}
+        elif folder and name is None:
+            batch = {speaker: [*map(str, paths)] for speaker, paths in corpus.by_speaker(folder).items()}
+        else:
+            raise UsageError("give a NAME and AUDIO, or --from DIR")
         for result in archives.enrol_all(vox.assembly, batch, channel, Workers(jobs, scheduler)):
             report_enrolment(result, json)
             failed |= bool(result.errors)

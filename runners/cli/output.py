@@ -49,7 +49,7 @@ def outcome(verdict: "Verdict", scores: int = 0) -> str:
     return text
 
 
-def turn(verdict: "Verdict") -> str:
-    channel = f"channel {verdict.channel}  " if verdict.channel else ""
+def turn(verdict: "Verdict", with_channel: bool = False) -> str:
+    channel = f"channel {verdict.channel}  " if verdict.channel or with_channel else ""
     span = f"{clock(verdict.start)} - {clock(verdict.end)}  " if verdict.end else ""
     return f"{span}{channel}{outcome(verdict)}{'' if verdict.final else ' ...'}"

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def identify(
-    audio: Annotated[list[str], Argument(help="Files or folders; each file is taken as one utterance.")],
+    audio: Annotated[list[str], Argument(help="Files, folders or `-`; each file is taken as one utterance.")],
     top: Annotated[int | None, Option(min=1, help="Show this many candidates.")] = None,
     candidates: Candidates = None,
     channel: Channel = None,
@@ -37,7 +37,7 @@ def identify(
 
     failed = False
     with _session(gallery, pipeline, settings, top) as vox:
-        paths, listed = corpus.expand(audio), options.listed_speakers(vox, candidates)
+        paths, listed = corpus.expand(audio, vox.assembly.pipeline), options.listed_speakers(vox, candidates)
         for verdicts in archives.identify_all(vox.assembly, paths, listed, channel, Workers(jobs, scheduler)):
             for verdict in verdicts:
                 verdict.candidates = verdict.candidates[:top]
@@ -55,12 +55,13 @@ def verify(
     json: Json = False,
 ) -> None:
     """Say whether a file is of this speaker. The answer is in the output, not in the exit status."""
-    from whovox.runners import archives
+    from whovox.runners import archives, corpus
     from whovox.runners.batch import Workers
 
     failed = False
     with _session(gallery, pipeline, settings) as vox:
-        [verdicts] = archives.identify_all(vox.assembly, [audio], vox.enrolled([name]), channel, Workers())
+        listed, path = vox.enrolled([name]), corpus.piped(audio, vox.assembly.pipeline)
+        [verdicts] = archives.identify_all(vox.assembly, [path], listed, channel, Workers())
         for verdict in verdicts:
             answer = f"not {name}" if verdict.status == "unknown" else outcome(verdict)
             failed |= _report(verdict, json, answer, len(verdicts) > 1)

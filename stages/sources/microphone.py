@@ -96,7 +96,8 @@ class Recording:
         heard = Heard(samples.copy(), time.monotonic(), status.input_overflow)
         while not self._closed and threading.main_thread().is_alive():  # PortAudio waits for this call to close
             with suppress(Full):
-                return self._blocks.put(heard, timeout=0.1)
+                self._blocks.put(heard, timeout=0.1)
+                break
 
 
 class Microphone(Source):

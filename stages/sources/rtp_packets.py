@@ -107,8 +107,8 @@ class Sequencer:
         """Each packet that need wait no longer, and how many before it were lost."""
         while self._waiting:
             first = min(self._waiting)
-            if first != self._next and len(self._waiting) <= MOST_WAITING:
-                if now - next(iter(self._waiting.values())).arrived < LATE_S:
-                    return
+            waited = now - next(iter(self._waiting.values())).arrived
+            if first != self._next and len(self._waiting) <= MOST_WAITING and waited < LATE_S:
+                return
             lost, self._next = 0 if self._next is None else first - self._next, first + 1
             yield self._waiting.pop(first), lost
