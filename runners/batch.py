@@ -2,12 +2,15 @@
 
 import os
 import pickle
+import shutil
 import signal
+import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from whovox.models.errors import UsageError, WhovoxError
@@ -20,7 +23,7 @@ R = TypeVar("R")
 WORTH_A_POOL_S = 4.0  # of work left; a worker takes over a second to start
 LARGEST_CHUNK = 16  # tasks sent together
 CHUNKS_AHEAD = 3  # for each worker, which bounds memory
-CLUSTER_WAIT_S = 15
+CLUSTER_WAIT_S = 10
 
 
 class Task(NamedTuple):
@@ -114,30 +117,44 @@ def _processes(count: int, work: Work[Any]) -> Iterator[Pool]:
 
     from loky import BrokenProcessPool, ProcessPoolExecutor
 
-    lifeline, held = Pipe(duplex=False)
-    start = _Job(pickle.dumps(work)), lifeline
-    env = dict.fromkeys([*ONE_THREAD, "TQDM_DISABLE"], "1")
-    pool = ProcessPoolExecutor(count, initializer=_start, initargs=start, env=env)
-    try:
-        yield lambda chunk: pool.submit(_run, chunk), count
-    except BrokenProcessPool as error:
-        raise WhovoxError("a worker process died, perhaps for want of memory: try fewer with --jobs") from error
-    finally:
-        pool.shutdown(kill_workers=True)
-        held.close()
+    with tempfile.TemporaryDirectory(prefix="whovox-") as folder:
+        # In a file, since an argument this large would make the workers start one after another.
+        (job := Path(folder, "job")).write_bytes(pickle.dumps(work))
+        lifeline, held = Pipe(duplex=False)
+        env = dict.fromkeys([*ONE_THREAD, "TQDM_DISABLE"], "1")
+        pool = ProcessPoolExecutor(count, initializer=_start, initargs=(job, lifeline), env=env)
+        try:
+            with _deaf_to_ctrl_c():
+                pool.submit(_run, [])  # starts the workers
+            yield lambda chunk: pool.submit(_run, chunk), count
+        except BrokenProcessPool as error:
+            raise WhovoxError("a worker process died, perhaps for want of memory: try fewer with --jobs") from error
+        finally:
+            pool.shutdown(kill_workers=True)
+            held.close()
 
 
-def _start(job: _Job, lifeline: Any) -> None:
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A process started meanwhile stays so, and leaves it to its parent to stop it."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            restore.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
+
+
+def _start(job: Path, lifeline: Any) -> None:
     def end_with_parent() -> None:
         try:
             lifeline.recv_bytes()  # nothing is ever sent, so this ends when the parent does, however that is
         finally:
+            shutil.rmtree(job.parent, ignore_errors=True)
             os._exit(1)
 
     global _job
-    _job = job
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows does not hand this down
     threading.Thread(target=end_with_parent, daemon=True).start()
+    _job = _Job(job.read_bytes())
 
 
 def _run(chunk: Sequence[Task]) -> list[Any]:
@@ -148,6 +165,8 @@ def _run(chunk: Sequence[Task]) -> list[Any]:
 def _cluster(address: str, work: Work[Any]) -> Iterator[Pool]:
     try:
         from distributed import Client, KilledWorker
+        from distributed.client import ClosedClientError, FutureCancelledError
+        from distributed.comm.addressing import resolve_address
     except ImportError as error:
         raise UsageError('--scheduler needs Dask: run `pip install ".[dask]"` in the whovox folder') from error
 
@@ -157,6 +176,7 @@ def _cluster(address: str, work: Work[Any]) -> Iterator[Pool]:
 
     pickled = pickle.dumps(work)
     try:
+        resolve_address(address)  # the client would spend all its time retrying a misspelt one
         client = Client(address, timeout=CLUSTER_WAIT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise WhovoxError(f"no Dask scheduler answers at {address}: {error}") from error
@@ -169,7 +189,7 @@ def _cluster(address: str, work: Work[Any]) -> Iterator[Pool]:
         job = client.submit(_Job, pickled, pure=False)
         try:
             yield submit, sum(client.nthreads().values())
-        except KilledWorker as error:
+        except (KilledWorker, FutureCancelledError, ClosedClientError) as error:
             raise WhovoxError(f"the cluster at {address} could not finish: {error}") from error
 
 

@@ -12,8 +12,6 @@ from whovox.runners.evaluation import manifest, protocol
 from whovox.runners.evaluation.protocol import Clip, Clips, Entry, Protocol, Trial
 from whovox.runners.evaluation.survey import survey
 
-LABELS = {"1": True, "0": False, "target": True, "nontarget": False}
-
 log = logging.getLogger(__name__)
 
 
@@ -95,10 +93,10 @@ def _kaldi(folder: Path, root: Path | None) -> Iterator[Entry]:
 
 
 def _pair(line: str) -> tuple[bool, str, str] | None:
-    words = line.split("\t" if line.count("\t") == 2 else None)
-    if len(words) == 3 and words[0] in LABELS:
-        return LABELS[words[0]], words[1], words[2]
-    return (LABELS[words[2]], words[0], words[1]) if len(words) == 3 and words[2] in LABELS else None
+    match line.split("\t" if line.count("\t") == 2 else None):
+        case ["1" | "0" as label, one, other] | [one, other, "target" | "nontarget" as label]:
+            return label in ("1", "target"), one, other
+    return None
 
 
 def is_trial_list(source: Path) -> bool:

@@ -28,7 +28,7 @@ COLUMNS = {
 ROLES = {"enrol": True, "train": True, "gallery": True, "test": False, "probe": False, "eval": False, "trial": False}
 
 _FIELDS = {heading: field for field, headings in COLUMNS.items() for heading in headings.split()}
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*|[.,]\d+)(?:\s*s)?")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d\d?)?)(?:\s*s)?")
 
 Rows = Sequence[Sequence[str]]
 
@@ -43,7 +43,7 @@ def read_text(path: Path) -> str:
 def locate(written: str, roots: Sequence[Path]) -> str:
     """The file that a list means, which Windows or macOS may have spelt in its own way."""
     slashed = written.replace("\\", "/")
-    spellings = [written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
+    spellings = [written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD", "NFKC"))]
     paths = (root / spelling for root in roots for spelling in spellings)
     return str(next(filter(Path.is_file, paths), roots[0] / written))
 
@@ -65,11 +65,12 @@ def _tables(path: Path) -> Iterator[Rows]:
         from python_calamine import CalamineError, CalamineWorkbook
 
         try:
-            with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
-                sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+            with CalamineWorkbook.from_path(path) as book:
+                sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
+                tables = [sheet.to_python(skip_empty_area=False) for sheet in sheets]
         except CalamineError as error:
             raise WhovoxError(f"{path} cannot be read as a spreadsheet: {error}") from error
-        yield from ([[_cell(value) for value in row] for row in sheet] for sheet in sheets)
+        yield from ([[_cell(value) for value in row] for row in table] for table in tables)
         return
     text = read_text(path)
     for delimiter in ",\t;|":

@@ -145,7 +145,7 @@ def draw_trials(
         raise UsageError(f"an in-set of {in_set} is more than the {len(names)} speakers who have an enrolment")
     if list_size and list_size >= in_set:
         raise UsageError(f"a list of {list_size} that leaves the speaker off needs more than {in_set} in the gallery")
-    trials = []
+    trials: list[Trial] = []
     for draw, gallery in enumerate(islice(_galleries(names, in_set, chance), draws or _draws(len(names), in_set))):
         drawn = [
             Trial(clip, speaker, speaker if speaker in gallery else None, gallery, (), draw, condition)

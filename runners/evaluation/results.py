@@ -82,10 +82,10 @@ class Result:
 
     def confusions(self, count: int = 10) -> list[Confusion]:
         """The pairs of speakers with the most mistakes."""
-        trials, voice = self.protocol.trials, lambda name: self.protocol.speakers.get(name, name)
-        pairs = list(zip(trials, self.answers, strict=True))
-        first = Counter((t.speaker, voice(a.best)) for t, a in pairs if t.target and a.best and a.best != t.target)
-        named = Counter((t.speaker, voice(a.named)) for t, a in pairs if a.named and a.named != t.target)
+        trials, voice = self.protocol.trials, self.protocol.speakers.get
+        wrong = [(t, a) for t, a in zip(trials, self.answers, strict=True) if a.best != t.target]
+        first = Counter((t.speaker, voice(a.best, a.best)) for t, a in wrong if t.target and a.best)
+        named = Counter((t.speaker, voice(a.named, a.named)) for t, a in wrong if a.named)
         totals = Counter(trial.speaker for trial in trials)
         worst = (first + named).most_common(count)
         return [Confusion(*pair, first[pair], named[pair], totals[pair[0]]) for pair, _ in worst]

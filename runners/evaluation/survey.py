@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def _refuse(faults: Sequence[str], heading: str = "") -> None:
 
 
 def _survey(files: Sequence[AudioInput], clip: Clip) -> Survey | str:
-    digests = defaultdict(hashlib.sha256)
+    digests: dict[int, Any] = defaultdict(hashlib.sha256)
     marks: dict[int, list[tuple[float, int]]] = defaultdict(list)
     seconds = 0.0
     try:

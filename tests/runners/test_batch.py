@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shutil
 import signal
 import sqlite3
@@ -11,6 +12,10 @@ import psutil
 import pytest
 
 from support import JOHN, LJSPEECH, RATE, samples_of, turn, wait_for, whovox, whovox_json, write
+from whovox import WhovoxError
+from whovox.runners.assembly import Assembly
+from whovox.runners.pipeline import Pipeline
+from whovox.runners.roster import Portable
 
 EAGER = (
     sys.executable,
@@ -108,7 +113,8 @@ def test_a_process_pinned_to_one_core_starts_no_pool(gallery, archive, watched, 
 @pytest.mark.parametrize("ending", ["interrupt", "kill", "kill a worker"])
 def test_no_worker_outlives_the_command(gallery, archive, watched, launch, tmp_path, ending):
     (tmp_path / "hold").touch()
-    process = launch("identify", "clips", "--jobs=2", *watched, program=EAGER, cwd=archive, start_new_session=True)
+    options = {"program": EAGER, "cwd": archive, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+    process = launch("identify", "clips", "--jobs=2", *watched, start_new_session=True, **options)
     wait_for(lambda: len(set(noted(tmp_path, "score"))) == 3)
     children = psutil.Process(process.pid).children(recursive=True)
     assert "00.wav" in process.out  # results come as they are ready
@@ -119,6 +125,7 @@ def test_no_worker_outlives_the_command(gallery, archive, watched, launch, tmp_p
     assert process.wait(30)
     wait_for(lambda: all(map(is_gone, children)), 30)
     assert "Traceback" not in process.err
+    assert not list(tmp_path.glob("whovox-*"))
     assert ("worker process died" in process.err) == (ending == "kill a worker")
 
 
@@ -166,6 +173,15 @@ def test_a_cluster_gives_the_same_results_and_survives_a_killed_worker(cluster, 
     (tmp_path / "hold").unlink()
     assert finished(process, 1) == expected
     assert not (tmp_path / "cluster/gallery.db").exists()
+
+
+def test_a_worker_with_another_version_of_a_stage_refuses(watched, tmp_path):
+    pipeline = Pipeline.load("default", [setting.removeprefix("--set=") for setting in watched])
+    sent = pickle.dumps(Portable(Assembly(pipeline)))
+    assert pickle.loads(sent).assembly.pipeline == pipeline
+    (tmp_path / "watched.py").write_text(WATCHED.replace("mean(", "std("))
+    with pytest.raises(WhovoxError, match="another version"):
+        pickle.loads(sent)
 
 
 def test_a_scheduler_address_that_makes_no_sense_is_named(gallery):

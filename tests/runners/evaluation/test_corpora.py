@@ -22,6 +22,7 @@ SAVED = {
     "typed": CLEAN.replace("speaker,path", "Speaker ID,File name").replace(",", ", ").replace("test", "Test").encode(),
     "Windows paths": CLEAN.replace("/", "\\").encode(),
     "decomposed": unicodedata.normalize("NFD", CLEAN).encode(),
+    "exponents": CLEAN.replace("2.5", "2.5E+00").encode(),
     "clock times": CLEAN.replace("2.5", "00:02.5").encode(),
     "a repeated row": f"{CLEAN}José,wav/b.wav,test,,\n".encode(),
 }

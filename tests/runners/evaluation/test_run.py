@@ -25,7 +25,9 @@ PLAIN = {"adapt.use": "none", "decide.use": "threshold", "decide.threshold": -1,
 @pytest.fixture
 def stages(tmp_path):
     """The stage that the docs show, and two more."""
-    [source] = re.findall(r"```python\n(# means.py.*?)```", (REPOSITORY / "docs/evaluation.md").read_text(), re.S)
+    [source] = re.findall(
+        r"```python\n(# means.py.*?)```", (REPOSITORY / "docs/evaluation.md").read_text("utf-8"), re.S
+    )
     (tmp_path / "means.py").write_text(source + CALLS)
     return tmp_path / "means.py"
 
@@ -84,3 +86,14 @@ def test_silence_counts_against_a_pipeline_rather_than_being_left_out(voices, tm
     assert result.answers[1].status == "insufficient_speech"
     assert result.values()["members_missed"] == result.values()["top1_error"] == 1
     assert np.isnan(result.values()["eer"])
+
+
+def test_the_recipe_in_the_docs_runs(voices, stages, monkeypatch):
+    page = (REPOSITORY / "docs/evaluation.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(stages.parent)
+    stages.with_name("corpus").symlink_to(voices)
+    stages.with_name("mine.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1])
+    exec(re.findall(r"```python\n(.*?)```", page, re.S)[-1], names := {})
+    mine, ours = names["mine"], names["ours"]
+    assert mine.minus(ours)["eer"].value == pytest.approx(mine.values()["eer"] - ours.values()["eer"])
+    assert mine.minus(mine)["eer"] == (0, 0, 0)
