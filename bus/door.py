@@ -20,6 +20,7 @@ from whovox.bus.loop import TICK_S, Loop, arrived
 
 MOST_CONNECTIONS = 4  # for each key
 MOST_IDLE = 100  # messages a tick that say nothing, beyond which a caller is flooding
+STRANGER_BYTES = 1 << 20  # that a connection may send before its first message
 BAN_S = 10.0
 FRAMING = 42  # bytes that ZMTP and CURVE add to a message, at most
 
@@ -201,7 +202,7 @@ class Door:
         for descriptor, line in self._lines.items():
             mute = line.peer is None and now - line.opened_at > SILENCE_S
             # ZeroMQ limits the size of a message's parts and not their number, so an endless one is caught here.
-            if mute or _bytes_received(descriptor) - line.read > self._limits.unread:
+            if mute or _bytes_received(descriptor) - line.read > (self._limits.unread if line.peer else STRANGER_BYTES):
                 _shut_down(descriptor)
 
     def _hang_up(self, peer: Peer) -> None:

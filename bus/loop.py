@@ -1,6 +1,5 @@
 """One thread's sockets and timers."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 
@@ -30,11 +29,11 @@ class Loop:
         self._poller.unregister(socket)
 
     def turn(self, wait: bool = True) -> None:
-        """Do what is due, waiting until the next tick at most."""
-        wait_s = max(0, self._next_tick - time.monotonic()) if wait else 0
+        """Do what is due, waiting for a tick's time at most. Ticks ride on other work, as each waking costs."""
+        wait_s = TICK_S if wait else 0
         if not self._readers:
             time.sleep(wait_s)  # a poller with no sockets does not wait
-        for socket, _ in self._poller.poll(math.ceil(wait_s * 1000)):
+        for socket, _ in self._poller.poll(round(wait_s * 1000)):
             if read := self._readers.get(socket):
                 read()
         if (now := time.monotonic()) >= self._next_tick:

@@ -188,7 +188,7 @@ class Hub:
                 self.tell_source(messages)
 
     def _grant_credits(self) -> None:
-        due = self._credits_due and self.capturing and self.supervisor.started
+        due = self._credits_due >= CREDITS // 2 and self.capturing and self.supervisor.started
         if self._source and due and self.backlog < MOST_BACKLOG and self.has_room():
             for _ in range(self._credits_due):
                 self.supervisor.send(self._source.id, Credit())

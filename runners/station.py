@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from whovox.bus.jobs import Done, Job
-from whovox.bus.messages import AnyMessage, Block, Close, Open, ends_segment, is_interim
+from whovox.bus.messages import AnyMessage, Block, Close, Gap, Open, end_time, ends_segment, is_interim
 
 LARGEST_JOB = 64  # messages, so that one stream cannot keep a worker from the others for long
 BUSY_JOBS = 4  # a worker with this many jobs queued is spared interim work
@@ -45,6 +45,8 @@ class Lane:
     waiting: deque[AnyMessage] = field(default_factory=deque)
     in_segment: bool = False
     strikes: int = 0
+    taken_s: float = 0.0  # how far vad has read; it holds what lies between this and `given_s`
+    given_s: float = 0.0
 
     @property
     def backlog(self) -> int:
@@ -101,6 +103,7 @@ class Station:
             return False
         self.backlog -= lane.backlog - 1
         lane.opening = lane.job = None
+        lane.journal, lane.in_segment = [], False
         lane.waiting, lane.strikes = deque([Close(stream=lane.stream, error=error)]), 0
         return True
 
@@ -110,6 +113,10 @@ class Station:
         for lane in self.lanes.values():
             if lane.worker is worker:
                 lane.waiting.extendleft(reversed(lane.job.messages if lane.job else ()))
+                if lane.in_segment and not lane.journal:
+                    start, end = round(lane.given_s, 2), round(lane.taken_s, 2)
+                    lane.waiting.appendleft(Gap(stream=lane.stream, start=start, end=end, cause="vad was restarted"))
+                    lane.in_segment, self.backlog = False, self.backlog + 1
                 lane.job = None
                 self._part(lane)
         self.dispatch_all()
@@ -164,9 +171,13 @@ class Station:
                 lane.journal.append(message)
         if self.slot == "mfcc":
             del lane.journal[:-SAMPLE_RECAP]
-        elif self.slot == "vad":  # its past cannot be replayed to the same effect; segments begin with its output
+        elif self.slot == "vad" and lane.opening and not lane.opening.whole:
+            # Its past cannot be replayed to the same effect, and segments begin with its output.
             lane.journal = []
+            if inputs:
+                lane.taken_s = end_time(inputs[-1], lane.opening.format) or lane.taken_s
             if outputs:
+                lane.given_s = end_time(outputs[-1], lane.opening.format) or lane.given_s
                 lane.in_segment = isinstance(outputs[-1], Block) and not outputs[-1].last
         else:
             lane.in_segment = bool(lane.journal)

@@ -107,23 +107,17 @@ def terminal(
     json: Json = False,
 ) -> None:
     """Send a source's features to a server, and print its verdicts."""
-    import msgspec
-
     from whovox.models.gallery import clean_name
     from whovox.runners.network.keys import KeyFile, checked
-    from whovox.runners.network.terminal import Terminal, plan_for
+    from whovox.runners.network.terminal import enrol, identify, plan_for
 
     key_file = KeyFile.read(key, "identify" if enroll is None else "enroll")
     plan = plan_for(key_file, source, realtime, settings or ())
-    runner, serves = Terminal(plan, name, checked(server), key_file), bool(plan.capture and plan.capture.serves)
     if enroll is not None:
-        from whovox.runners.enrolment import Enrolment
-
-        result = msgspec.convert(runner.enrol(clean_name(enroll)), Enrolment)
-        report_enrolment(result, json)
+        report_enrolment(result := enrol(plan, checked(server), key_file, clean_name(enroll)), json)
         raise typer.Exit(bool(result.errors))
-    printer = Printer(json, with_source=serves)
-    runner.identify(printer, hold)
+    serves = bool(plan.capture and plan.capture.serves)
+    identify(plan, name, checked(server), key_file, hold, printer := Printer(json, with_source=serves))
     raise typer.Exit(printer.failed and not serves)
 
 

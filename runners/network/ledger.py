@@ -1,8 +1,7 @@
 """What a terminal holds: every message, until the server has answered it."""
 
-import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 
@@ -15,6 +14,7 @@ from whovox.models.speech import FRAME_S
 
 HEADROOM = 1.25  # times the hold, at which the source is made to wait: a live one is shed before it gets there
 OUTAGE = "the server was out of reach"
+STOPPED = "the terminal stopped before the server had answered"
 
 
 @dataclass(eq=False)
@@ -26,7 +26,6 @@ class _Account:
     sent: int | None = None  # how many of `held` this connection has carried; None until it has carried `start`
     news: News = field(default_factory=News)
     answered_until: float = 0.0
-    opened_at: float = field(default_factory=time.monotonic)
 
     @property
     def ended(self) -> bool:
@@ -43,10 +42,6 @@ class _Account:
                     return list(islice(self.held, at + 1))
                 segment = each.segment
         return []
-
-    def cannot_wait(self) -> bool:
-        """A pipe counts as live, but one that runs ahead of the clock is a recording, and loses nothing by waiting."""
-        return self.opening.live and self.frames * FRAME_S < 2 * (time.monotonic() - self.opened_at)
 
     def pop(self) -> Piece | Lost | End:
         first = self.held.popleft()
@@ -140,25 +135,22 @@ class Ledger:
         """While the server is away, put gaps in place of the oldest live segments beyond the hold."""
         shed = False
         while self.frames > self._hold:
-            able = [each for each in self._accounts.values() if each.cannot_wait() and each.first_segment()]
+            able = [each for each in self._accounts.values() if each.opening.live and each.first_segment()]
             if not able:
                 break
             account, shed = max(able, key=lambda each: each.frames), True
-            account.held.appendleft(_loss(account, [account.pop() for _ in account.first_segment()]))
+            start, end = _span(account, [account.pop() for _ in account.first_segment()])
+            account.held.appendleft(Lost(account.start.stream, start, end, OUTAGE))
         return shed
 
-    def abandon(self) -> list[AnyMessage]:
-        """Close every stream with no more help from the server, and say what that loses."""
-        messages: list[AnyMessage] = []
+    def unanswered(self) -> list[AnyMessage]:
+        """What stopping now would lose."""
+        gaps: list[AnyMessage] = []
         for account in self._accounts.values():
-            stream = account.opening.stream
-            if unanswered := [each for each in account.held if not isinstance(each, End)]:
-                lost = _loss(account, unanswered)
-                messages.append(Gap(stream=stream, start=lost.start, end=lost.end, cause=lost.cause))
-            if unanswered or not account.start.answered:
-                messages.append(Close(stream=stream, error=f"{OUTAGE} when the terminal was stopped"))
-        self._accounts, self._open = {}, {}
-        return messages
+            if any(not isinstance(each, End) for each in account.held):
+                start, end = _span(account, account.held)
+                gaps.append(Gap(stream=account.opening.stream, start=start, end=end, cause=STOPPED))
+        return gaps
 
     def _begin(self, opening: Open) -> list[AnyMessage]:
         if len(self._open) >= MOST_STREAMS:
@@ -181,14 +173,12 @@ def _pieces(stream: int, message: Packet | Block) -> Iterator[Piece]:
         yield Piece(stream, segment, offset + at, len(marks[rows]), payload, speech, last)
 
 
-def _loss(account: _Account, messages: list[Piece | Lost | End] | list[Piece | Lost]) -> Lost:
-    row_s = account.opening.format.row_s
-    spans = [
-        (each.offset * row_s, (each.offset + each.frames) * row_s)
-        if isinstance(each, Piece)
-        else (each.start, each.end)
-        for each in messages
-        if not isinstance(each, End)
-    ]
-    start, end = max(spans[0][0], account.answered_until), max(spans[-1][1], account.answered_until)
-    return Lost(account.start.stream, round(start, 2), round(end, 2), OUTAGE)
+def _span(account: _Account, messages: Iterable[Piece | Lost | End]) -> tuple[float, float]:
+    """The time that the messages cover, less any turn that has had its verdict."""
+    times: list[float] = []
+    for each in messages:
+        if isinstance(each, Piece):
+            times += [frame * account.opening.format.row_s for frame in (each.offset, each.offset + each.frames)]
+        elif isinstance(each, Lost):
+            times += [each.start, each.end]
+    return round(max(times[0], account.answered_until), 2), round(max(times[-1], account.answered_until), 2)

@@ -14,6 +14,7 @@ from whovox.bus.door import Door, Limits, Peer
 from whovox.bus.jobs import AnyNote, Job, Ready
 from whovox.bus.loop import Loop
 from whovox.bus.relay import Assigned, Finished, Joined, Left, Offer, Roster, ToHub, Voice, Want
+from whovox.models.background import digest
 from whovox.models.gallery import Gallery
 from whovox.runners.assembly import SERVER, Assembly
 from whovox.runners.network.keys import Keyring, checked
@@ -29,13 +30,15 @@ log = logging.getLogger(__name__)
 
 def signature(plan: Plan, slot: str) -> dict[str, str]:
     """What a slot's results depend on. Files lie elsewhere on another host, so only their names count."""
-    filled = plan.pipeline.filled(slot)
+    filled, background = plan.pipeline.filled(slot), plan.assemble().context.background
+    own = sorted(background.own.glob("*")) if background.own and slot in SERVER else []
     options = {"use": filled.use, **msgspec.to_builtins(filled.config)}
     return {
         "whovox version": __version__,
         **{f"{slot}.{name}": PurePath(str(value)).name for name, value in options.items()},
         "front end": plan.inputs[slot].front_end,
-        "background model": plan.assemble().context.background.fingerprint,
+        "background model": background.fingerprint,
+        "calibration folder": digest(*(path.read_bytes() for path in own if path.is_file())) if own else "empty",
     }
 
 

@@ -2,15 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any
 
-from whovox.bus.link import SEGMENT_FRAMES
-from whovox.bus.messages import AnyMessage, Block, Close, Open, Packet, Verdict
+import msgspec
+
+from whovox.bus.loop import Loop
+from whovox.bus.messages import AnyMessage, Close, Open, Verdict
 from whovox.models.errors import UsageError, WhovoxError
-from whovox.models.speech import FRAME_S
-from whovox.runners.assembly import TERMINAL, Assembly
+from whovox.runners.assembly import SERVER, TERMINAL, Assembly
+from whovox.runners.dictation import until_enough
+from whovox.runners.enrolment import Enrolment
 from whovox.runners.hub import GRACE_S, Hub
 from whovox.runners.interrupts import Interrupts
 from whovox.runners.network.keys import KeyFile
@@ -19,15 +21,12 @@ from whovox.runners.network.uplink import Uplink
 from whovox.runners.outcomes import Outcomes
 from whovox.runners.pipeline import Pipeline
 from whovox.runners.plan import Plan
-from whovox.runners.progress import bar
 from whovox.stages.registry import SLOTS, is_file_stage
-
-ENOUGH_SPEECH_S = 30
 
 
 def plan_for(key: KeyFile, source: str, realtime: bool, settings: Sequence[str]) -> Plan:
     """The server's slots are left empty, so their stages are never imported."""
-    if stray := [each for each in settings if each.partition(".")[0] in SLOTS[SLOTS.index("quantize") + 1 :]]:
+    if stray := [each for each in settings if each.partition(".")[0] in SERVER]:
         raise UsageError(f"{stray[0]} is for the server to set")
     tables = {slot: dict(key.front_end.get(slot, {})) if slot in TERMINAL else {} for slot in SLOTS}
     named_here = {each.partition("=")[0].strip() for each in settings}
@@ -38,91 +37,59 @@ def plan_for(key: KeyFile, source: str, realtime: bool, settings: Sequence[str])
     return Plan.for_source(Assembly(pipeline), source, realtime, until="quantize")
 
 
-class Terminal:
-    def __init__(self, plan: Plan, name: str | None, server: str, key: KeyFile) -> None:
-        self._plan, self._name, self._server, self._key = plan, name, server, key
+def identify(
+    plan: Plan, name: str | None, server: str, key: KeyFile, hold_s: float, report: Callable[[Verdict], None]
+) -> None:
+    """Until the source has ended and the server has answered everything."""
+    ledger, outcomes, give_up_at = Ledger(hold_s), Outcomes(), math.inf
 
-    def identify(self, report: Callable[[Verdict], None], hold_s: float) -> None:
-        outcomes = Outcomes()
+    def deliver(messages: list[AnyMessage]) -> None:
+        for verdict in outcomes.of(messages):
+            report(verdict)
+        hub.tell_source(messages)
 
-        def deliver(messages: list[AnyMessage]) -> None:
-            for verdict in outcomes.of(messages):
-                report(verdict)
+    def finished() -> bool:
+        nonlocal give_up_at
+        if interrupts.requested:
+            give_up_at = min(give_up_at, time.monotonic() + GRACE_S)
+        return not len(ledger) or (not uplink.dialer.connected and time.monotonic() > give_up_at)
 
-        self._run(Ledger(hold_s), deliver)
-
-    def enrol(self, speaker: str) -> dict[str, Any]:
-        """Send the source's first stream until that is enough, and return the server's `Enrolment`."""
-        errors: list[str] = []
-
-        def deliver(messages: list[AnyMessage]) -> None:
-            errors.extend(each.error for each in messages if isinstance(each, Close) and each.error)
-
-        with closing(_Enough()) as enough:
-            uplink = self._run(Ledger(math.inf, speaker), deliver, enough)
-        if uplink.enrolled is None:
-            raise WhovoxError(errors[0] if errors else "there was no audio to enrol")
-        return uplink.enrolled.result
-
-    def _run(
-        self, ledger: Ledger, deliver: Callable[[list[AnyMessage]], None], only: "_Enough | None" = None
-    ) -> Uplink:
-        give_up_at = math.inf
-
-        def send(messages: list[AnyMessage]) -> None:
-            uplink.put(only.pick(messages) if only else messages)
-
-        def answer(messages: list[AnyMessage]) -> None:
-            deliver(messages)
-            hub.tell_source(messages)
-
-        def finished() -> bool:
-            nonlocal give_up_at
-            if interrupts.requested:
-                give_up_at = min(give_up_at, time.monotonic() + GRACE_S)
-            return not len(ledger) or (not uplink.dialer.connected and time.monotonic() > give_up_at)
-
-        with Interrupts() as interrupts, Hub(self._plan, self._name, send) as hub:
-            uplink = Uplink(hub.loop, self._server, self._key.credentials, self._plan.output(), ledger, answer)
-            hub.has_room = ledger.has_room
-            hub.loop.each_tick.append(lambda: hub.stop_capture() if only and only.done else None)
-            with closing(uplink.dialer):
-                try:
-                    hub.run(interrupts, finished)
-                except ConnectionRefusedError as refusal:
-                    raise WhovoxError(str(refusal)) from refusal
-            deliver(ledger.abandon())
-        return uplink
+    with Interrupts() as interrupts, Hub(plan, name, lambda messages: uplink.put(messages)) as hub:
+        uplink = Uplink(hub.loop, server, key.credentials, plan.output(), ledger, deliver)
+        hub.has_room = ledger.has_room
+        try:
+            hub.run(interrupts, finished)
+        finally:
+            uplink.dialer.close()
+            deliver(ledger.unanswered())
+    if ledger.unanswered():
+        raise WhovoxError(f"{server} could not be reached")
 
 
-class _Enough:
-    """Passes on one stream, and closes it when it has had enough speech to enrol."""
+def enrol(plan: Plan, server: str, key: KeyFile, speaker: str) -> Enrolment:
+    """Send the source's speech until there is enough. Nobody is asked to speak before the server has answered."""
+    if not plan.capture or plan.capture.slot != "capture":
+        raise UsageError("enrolling takes audio, not a recorded tap of a later slot")
+    assembly, loop, ledger, streams = plan.assemble(), Loop(), Ledger(math.inf, speaker), 0
+    chain, source = assembly.chain(TERMINAL), assembly.source(plan.capture.location)
 
-    def __init__(self) -> None:
-        self._stream: str | None = None
-        self._frames = self._spoken = 0
-        self._bar = bar("Speak", ENOUGH_SPEECH_S, unit=" s")
-        self.done = False
-
-    def pick(self, messages: list[AnyMessage]) -> Iterator[AnyMessage]:
+    def deliver(messages: list[AnyMessage]) -> None:
         for message in messages:
-            if self.done:
-                return
-            self._stream = self._stream or message.stream
-            if message.stream != self._stream:
-                if isinstance(message, Open):
-                    raise WhovoxError("the source has several parties: pick one with --set capture.channel=N")
-                continue
-            self.done = isinstance(message, Close)
-            yield message
-            if isinstance(message, Packet | Block):
-                marks = message.marks if isinstance(message, Packet) else message.speech
-                self._frames += 0 if marks is None else len(marks)
-                self._spoken += 0 if marks is None else int(marks.sum())
-                self._bar.update(int(self._spoken * FRAME_S) - self._bar.n)
-                if self._spoken * FRAME_S >= ENOUGH_SPEECH_S or self._frames > SEGMENT_FRAMES // 2:
-                    self.done = True
-                    yield Close(stream=message.stream)
+            if isinstance(message, Close) and message.error:
+                raise WhovoxError(message.error)
 
-    def close(self) -> None:
-        self._bar.close()
+    uplink = Uplink(loop, server, key.credentials, plan.output(), ledger, deliver)
+    with closing(uplink.dialer):
+        while not uplink.dialer.connected:
+            loop.turn()
+        with Interrupts() as interrupts:
+            for message in until_enough(assembly, interrupts.until_requested(plan.capture.read(source))):
+                if (streams := streams + isinstance(message, Open)) > 1:
+                    raise WhovoxError("the source has several parties: pick one with --set capture.channel=N")
+                uplink.put(chain.feed(message))
+                loop.turn(wait=False)
+        while len(ledger):
+            loop.turn()
+    if uplink.enrolled is None:
+        raise WhovoxError("there was no audio to enrol")
+    return msgspec.convert(uplink.enrolled.result, Enrolment)
