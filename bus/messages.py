@@ -72,6 +72,7 @@ class Candidate(msgspec.Struct, omit_defaults=True):
     rank: int = 0  # how many in the whole gallery scored higher, when the speaker is in the shortlist
     enrolled_s: float = 0.0
     parts: dict[str, float] = {}  # what each scorer contributed
+    narrowband: bool = False  # compared in the telephone band alone
 
 
 class Ranking(Message, kw_only=True):
@@ -87,6 +88,8 @@ class Ranking(Message, kw_only=True):
     gallery_size: int = 0
     candidates: list[Candidate] = msgspec.field(default_factory=list)
     scorers: tuple[str, ...] = ()
+    needs_calibration: bool = False
+    voice: float | None = None  # the log odds that the sound is a voice at all
     data: np.ndarray | None = None
     speech: np.ndarray | None = None
 

@@ -7,15 +7,20 @@ from those lies under `derived/`, or is built on first use and kept in the user'
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+import msgspec
 import numpy as np
 from filelock import FileLock
 
+from whovox.models import fbank
 from whovox.models.arrays import Arrays, Floats, Mask
-from whovox.models.errors import UsageError
+from whovox.models.calibration import Calibration
+from whovox.models.encoder import Encoder
+from whovox.models.errors import UsageError, WhovoxError
 from whovox.models.home import home, write_private
 from whovox.models.speech import Speech
 
@@ -53,12 +58,24 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
+def calibration_path(folder: Path, scorers: Sequence[str], quantizer: str) -> Path:
+    return folder / f"calibration-{digest(*scorers)}-{quantizer.partition(':')[0] or 'none'}.json"
+
+
+def narrowed_cohort(cohort: Sequence[Speech]) -> list[Speech]:
+    """Limited to the telephone band. Every other speaker also loses the bass, as on a line but not in an 8 kHz file."""
+    bass = fbank.to_cepstra(np.minimum(np.log1p((300 / fbank.CENTRES_HZ) ** 8), 7))
+    cuts = (bass[: each.frames.shape[1]] * (at % 2) for at, each in enumerate(cohort))
+    return [replace(each, frames=each.frames - cut).narrowed for each, cut in zip(cohort, cuts, strict=True)]
+
+
 class Background:
     def __init__(self, front_end: str, folder: Path | None = None, training: bool = False) -> None:
         """`folder` holds a subfolder for each front end. While `training`, derived models are written into it."""
         self.front_end = front_end
         self.wide = front_end.startswith("wide")
         self.folder = (folder or BUNDLED) / front_end
+        self.cohorts: dict[str, Arrays] = {}  # by scale: those that `whovox calibrate` is trying out
         self._training = training
         self._derived: dict[str, Arrays] = {}
 
@@ -99,6 +116,37 @@ class Background:
             packets = [codec.decode(next(payloads).tobytes(), mask[at : at + PACKET_FRAMES]) for at in starts]
             cohort.append(Speech(np.concatenate(packets), mask, self.wide))
         return cohort
+
+    @cached_property
+    def narrow_cohort(self) -> list[Speech]:
+        return narrowed_cohort(self.cohort)
+
+    @cached_property
+    def encoder(self) -> Encoder | None:
+        path = self.folder / "encoder.onnx"
+        return Encoder(path) if path.is_file() else None
+
+    @cached_property
+    def own(self) -> Path | None:
+        """Where `whovox calibrate` keeps what it makes of the user's recordings. None to go without."""
+        return None if self._training else home("calibration", self.fingerprint)
+
+    def own_cohort(self, scale: str) -> Arrays | None:
+        if self.own and (path := self.own / f"{scale}.npz").is_file():
+            return load_arrays(path)
+        return self.cohorts.get(scale)
+
+    def calibration(self, scorers: Sequence[str], quantizer: str) -> Calibration | None:
+        """The user's before the bundled; in each, this quantizer's before another's, as the cohort evens them out."""
+        for folder in filter(None, [self.own, self.folder]):
+            exact = calibration_path(folder, scorers, quantizer)
+            for path in [exact, *sorted(folder.glob(calibration_path(folder, scorers, "*").name))]:
+                if path.is_file():
+                    try:
+                        return msgspec.json.decode(path.read_bytes(), type=Calibration)
+                    except msgspec.DecodeError as error:
+                        raise WhovoxError(f"{path} is damaged ({error}): run `whovox calibrate` again") from error
+        return None
 
     def save_cohort(self, cohort: Sequence[Speech]) -> None:
         codec = self.codec("transform")

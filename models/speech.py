@@ -2,23 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from whovox.models.arrays import Floats, Mask
+from whovox.models import fbank
+from whovox.models.arrays import Floats, Ints, Mask
+from whovox.models.encoder import STRIDE, TELEPHONE, Encoder
 
 FRAME_S = 0.01
 WIDE_CEPSTRA = 19  # of the wide front end's 80; higher ones follow pitch rather than the vocal tract
+DELTAS = 13  # in `detailed` vectors
+ENCODER_MARGIN = 2  # frames on each side of speech that the encoder hears too
+NARROWBAND_DROP = 5.0  # nats from BELOW_EDGE to ABOVE_EDGE: 99% of wideband speech has under 3.5, telephones over 10
+BELOW_EDGE, ABOVE_EDGE = (slice(*np.searchsorted(fbank.CENTRES_HZ, hz)) for hz in ([2200, 3300], [4500, 6000]))
 
-Vectors = Literal["dynamic", "static"]
+Vectors = Literal["dynamic", "static", "detailed"]
 
 
 def deltas(frames: Floats) -> Floats:
     """The sum of k (c[t+k] - c[t-k]) / 10 for k = 1, 2, with the ends repeated, as in HTK."""
     padded = frames[np.clip(np.arange(-2, len(frames) + 2), 0, len(frames) - 1)]
     return (padded[3:-1] - padded[1:-3] + 2 * (padded[4:] - padded[:-4])) / 10
+
+
+class Steps(NamedTuple):
+    """The encoder's output for each 40 ms of speech."""
+
+    vectors: Floats  # the average of any run of these embeds the voice in it
+    voice: Floats  # the log odds that the sound is a voice
+    frames: Ints  # where each step begins
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,37 +44,98 @@ class Speech:
     mask: Mask
     wide: bool  # the columns are c0..c79 of the wide front end, rather than ETSI's c1..cN, c0, logE
     cuts: tuple[int, ...] = ()
+    limited: bool = False  # to the telephone band, by `narrowed`
 
     @staticmethod
     def join(recordings: Sequence["Speech"]) -> "Speech":
+        if len(recordings) == 1:
+            return recordings[0]
         cuts = np.cumsum([len(each.frames) for each in recordings])[:-1]
         frames = np.concatenate([each.frames for each in recordings])
         mask = np.concatenate([each.mask for each in recordings])
-        return Speech(frames, mask, recordings[0].wide, tuple(cuts.tolist()))
+        return replace(recordings[0], frames=frames, mask=mask, cuts=tuple(cuts.tolist()))
 
     def __getitem__(self, rows: slice) -> "Speech":
-        return replace(self, frames=self.frames[rows], mask=self.mask[rows], cuts=())
+        """A part keeps its share of any steps that the encoder has made."""
+        part = replace(self, frames=self.frames[rows], mask=self.mask[rows], cuts=())
+        if steps := vars(self).get("_steps"):
+            start, stop, _ = rows.indices(len(self.frames))
+            if (inside := (steps.frames >= start) & (steps.frames < stop)).any():
+                vars(part)["_steps"] = Steps(steps.vectors[inside], steps.voice[inside], steps.frames[inside] - start)
+        return part
 
     @property
     def recordings(self) -> list["Speech"]:
-        return [self[start:stop] for start, stop in pairwise([0, *self.cuts, len(self.frames)])]
+        return (
+            [self[start:stop] for start, stop in pairwise([0, *self.cuts, len(self.frames)])] if self.cuts else [self]
+        )
 
     @property
     def seconds(self) -> float:
         return round(int(self.mask.sum()) * FRAME_S, 2)
 
+    @cached_property
+    def bands(self) -> Floats:
+        """The wide front end's log-mel."""
+        return fbank.to_log_mel(self.frames)
+
+    @cached_property
+    def narrowband(self) -> bool:
+        """Whether the wide front end finds next to nothing above 4 kHz, as in a call or an 8 kHz recording."""
+        if self.limited or not self.wide or not self.mask.any():
+            return self.limited
+        below, above = (np.exp(self.bands[self.mask, edge], dtype=float).mean() for edge in (BELOW_EDGE, ABOVE_EDGE))
+        return bool(below > above * np.exp(NARROWBAND_DROP))
+
+    @cached_property
+    def narrowed(self) -> "Speech":
+        """With a constant in place of the bands that a telephone does not carry."""
+        if self.limited:
+            return self
+        bands = self.bands.copy()
+        bands[:, TELEPHONE.stop :] = bands[:, TELEPHONE].mean() - 8
+        return replace(self, frames=fbank.to_cepstra(bands)[:, : self.frames.shape[1]], limited=True)
+
+    def steps(self, encoder: Encoder) -> Steps:
+        """Made once, for speech that is not empty."""
+        if "_steps" not in vars(self):
+            if self.cuts:
+                starts = zip(self.recordings, (0, *self.cuts), strict=True)
+                parts = [(*(each := part.steps(encoder))[:2], each.frames + at) for part, at in starts if part.seconds]
+                vars(self)["_steps"] = Steps(*map(np.concatenate, zip(*parts, strict=True)))
+            else:
+                near = np.convolve(self.mask, np.ones(2 * ENCODER_MARGIN + 1))[ENCODER_MARGIN:-ENCODER_MARGIN]
+                heard = np.flatnonzero(near)
+                vars(self)["_steps"] = Steps(*encoder(self.bands[heard], self.limited), heard[::STRIDE])
+        steps: Steps = vars(self)["_steps"]
+        return steps
+
     def vectors(self, kind: Vectors = "dynamic") -> Floats:
         """A row for each speech frame.
 
         `static` is the cepstra from c1 up. `dynamic` is those less each recording's mean, their deltas and the
-        delta of log energy: 25 values for ETSI's 12 cepstra.
+        delta of log energy: 25 values for ETSI's 12 cepstra. `detailed` is `static` and the deltas; of the wide
+        front end it takes half as many cepstra as there are bands, which resolves pitch.
         """
         if self.cuts:
             return np.concatenate([each.vectors(kind) for each in self.recordings])
-        if self.wide:
-            cepstra, energy = self.frames[:, 1 : WIDE_CEPSTRA + 1], self.frames[:, :1]
-        else:
+        if not self.wide:
             cepstra, energy = self.frames[:, :-2], self.frames[:, -1:]
+        else:
+            frames = self.bands @ _telephone_cosines() if self.limited else self.frames[:, : fbank.BANDS // 2]
+            cepstra, energy = frames[:, 1 : None if kind == "detailed" else WIDE_CEPSTRA + 1], frames[:, :1]
         if kind == "dynamic":
             cepstra = np.hstack([cepstra - cepstra.mean(axis=0), deltas(np.hstack([cepstra, energy]))])
+        elif kind == "detailed":
+            cepstra = np.hstack([cepstra, deltas(np.hstack([energy, cepstra[:, : DELTAS - 1]]))])
         return cepstra[self.mask]
+
+
+@cache
+def _telephone_cosines() -> Floats:
+    """From log-mel to the first cepstra of the telephone band alone, short of the edge where lines differ most."""
+    count = TELEPHONE.stop - TELEPHONE.start - 2
+    cosines = np.zeros((fbank.BANDS, count // 2 + 2), np.float32)
+    angles = np.pi * np.outer(np.arange(count) + 0.5, np.arange(cosines.shape[1])) / count
+    cosines[TELEPHONE][:count] = np.cos(angles) * np.sqrt(2 / count)
+    return cosines

@@ -9,6 +9,7 @@ from whovox.bus.codec import encode
 from whovox.models.errors import UsageError, WhovoxError
 from whovox.models.gallery import Sample, clean_name
 from whovox.models.speech import Speech
+from whovox.runners import consistency
 from whovox.runners.assembly import Assembly
 from whovox.runners.inputs import AudioInput, as_sample, label_of
 from whovox.stages.sources.files import Audio, blame
@@ -78,6 +79,7 @@ def store(assembly: Assembly, name: str, study: Study) -> Enrolment:
         assembly.context.speakers.models(scorer, [speaker])  # now, so that no verdict has to wait for it
     if speaker.speech_s < ADVISED_SPEECH_S:
         result.warnings.append(f"{speaker.name} has little speech enrolled: add more, ideally to 30 s")
+    result.warnings += consistency.doubts(assembly, speaker, list(zip(study.samples, study.speech, strict=True)))
     return result
 
 

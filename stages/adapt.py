@@ -1,13 +1,14 @@
 """The adapt slot's Gaussian mixtures. Each score is a mean log likelihood ratio against the universal model."""
 
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
 from whovox.models import gmm
 from whovox.models.arrays import Arrays, Floats
 from whovox.models.gmm import Gmm
+from whovox.models.normalise import s_norm, unit
 from whovox.models.speech import Speech, Vectors
 from whovox.models.tdbu import Material, Tagged, Tagger
 from whovox.stages.base import option
@@ -16,6 +17,8 @@ from whovox.stages.scoring import Rescorer
 TRAINING_FRAMES = 100_000  # ample for a few dozen Gaussians
 PASSES_ON_FRAMES, PASSES_ON_GROUPS = 10, 2
 
+Measure = Literal["likelihood", "cosine"]
+
 
 class Universe(NamedTuple):
     """What these stages know of the background speakers."""
@@ -23,6 +26,7 @@ class Universe(NamedTuple):
     ubm: Gmm
     ubm_coefficients: Floats
     tagger: Tagger
+    tags: Gmm
     pool: Floats  # the sums of each tag, for every background speaker who is not in the UBM
 
 
@@ -58,7 +62,7 @@ class Ubm(Rescorer):
         def load() -> Universe:
             arrays = self.context.background.derived(key, self._train)
             ubm, tagger = (Gmm(*(arrays[f"{name}_{field}"] for field in Gmm._fields)) for name in ("ubm", "tagger"))
-            return Universe(ubm, ubm.coefficients()[None], Tagger(tagger), arrays["pool"])
+            return Universe(ubm, ubm.coefficients()[None], Tagger(tagger), tagger, arrays["pool"])
 
         return self.context.shared(key, load)
 
@@ -144,6 +148,13 @@ class Tdbu(Cohort):
 class TdbuTth(Cohort):
     """TDBU with the sounds ranked by the test's own histogram, so every model is built afresh for each test."""
 
+    class Config(Cohort.Config, frozen=True):
+        measure: Annotated[Measure, option("cosine compares how the model's and the test's means have moved")] = (
+            "likelihood"
+        )
+
+    config: Config
+
     def enroll(self, speech: Speech) -> Arrays:
         return self._gather(speech)
 
@@ -151,5 +162,39 @@ class TdbuTth(Cohort):
         return [self._material(model) for model in models]
 
     def score(self, speech: Speech, models: list[Material]) -> Floats:
-        test = self.universe.tagger.tag(speech.vectors(self.config.vectors))
-        return self._ratios(test.moments, self._top_bottom(models, test))
+        tagger = self.universe.tagger
+        test = tagger.tag(speech.vectors(self.config.vectors))
+        if self.config.measure == "likelihood":
+            return self._ratios(test.moments, self._top_bottom(models, test))
+        sums = tagger.sums(test)
+        built = tagger.top_bottom_models(models, sums[:, 0], self._passes, self.config.relevance)
+        by_tag = np.argsort(np.argsort(-sums[:, 0], kind="stable"))
+        self._compared = self._shift(sums), self._direction(built.means[:, by_tag] - self.universe.tags.means)
+        cosines: Floats = self._compared[1] @ self._compared[0]
+        return cosines
+
+    def normalised(self, speech: Speech, scores: Floats, models: list[Arrays]) -> Floats:
+        if self.config.measure == "likelihood":
+            return super().normalised(speech, scores, models)
+        return s_norm(scores, *self._compared, self.cohort_models())
+
+    def cohort_model(self, speech: Speech) -> Arrays:
+        if self.config.measure == "likelihood":
+            return self.enroll(speech)
+        tagger = self.universe.tagger
+        shift = self._shift(tagger.sums(tagger.tag(speech.vectors(self.config.vectors))))
+        return {"shift": np.round(shift / np.abs(shift).max() * 127).astype(np.int8)}
+
+    def pack_cohort(self, models: list[Arrays]) -> Any:
+        if self.config.measure == "likelihood":
+            return self.pack(models)
+        return unit(np.array([model["shift"] for model in models], np.float32))
+
+    def _shift(self, sums: Floats) -> Floats:
+        """The direction in which MAP would move the tagger's means, given each tag's moments."""
+        counts, means = sums[:, :1], self.universe.tags.means
+        return self._direction((sums[:, 1 : 1 + means.shape[1]] - counts * means) / (counts + self.config.relevance))
+
+    def _direction(self, moves: Floats) -> Floats:
+        tags = self.universe.tags
+        return unit((moves * np.sqrt(tags.weights[:, None] / tags.variances)).reshape(*moves.shape[:-2], -1))

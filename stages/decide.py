@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from typing import Annotated
 
+import numpy as np
 from msgspec.structs import replace
 
 from whovox.bus.messages import Candidate, Ranking, Verdict
+from whovox.models.arrays import Floats
+from whovox.models.calibration import Calibration, circumstances, threshold_for
+from whovox.models.errors import UsageError
 from whovox.stages.base import Stage, option
 
 
@@ -45,6 +49,47 @@ class Decider(Stage):
 
 def naming(verdict: Verdict, candidate: Candidate, accepted: bool) -> Verdict:
     return replace(verdict, status="identified", speaker=candidate.speaker) if accepted else verdict
+
+
+def calibrated_scores(calibration: Calibration, speech_s: float, candidates: list[Candidate]) -> tuple[Floats, Floats]:
+    """The candidates' scores, and the circumstances of each comparison."""
+    known = np.array([circumstances(speech_s, each.enrolled_s, each.narrowband) for each in candidates])
+    return calibration.scores(np.array([list(each.parts.values()) for each in candidates]), known), known
+
+
+class Calibrated(Decider):
+    """Names the best candidate if few enough strangers would score as high, and says how likely that name is."""
+
+    class Config(Decider.Config, frozen=True):
+        strangers: Annotated[float, option("the share of strangers who may be named", ge=1e-9, le=0.5)] = 0.01
+        uncalibrated: Annotated[float, option("the threshold for scorers that have no calibration")] = 4.0
+
+    config: Config
+
+    def decide(self, ranking: Ranking, verdict: Verdict) -> Verdict:
+        background, quantizer = self.context.background, self.format.quantizer
+        key = "calibration", ranking.scorers, quantizer
+        if calibration := self.context.shared(key, lambda: background.calibration(ranking.scorers, quantizer)):
+            verdict = self._calibrated(ranking, verdict, calibration)
+        elif ranking.needs_calibration:
+            raise UsageError("there is no calibration for this model: run `whovox calibrate DIR` with these settings")
+        else:
+            verdict = replace(verdict, threshold=self.config.uncalibrated)
+        if ranking.voice is not None and ranking.voice < 0:
+            return replace(verdict, status="insufficient_speech", confidence=None, candidates=[], speech_s=0.0)
+        best = verdict.candidates[0]
+        return naming(verdict, best, verdict.threshold is not None and best.score >= verdict.threshold)
+
+    def _calibrated(self, ranking: Ranking, verdict: Verdict, calibration: Calibration) -> Verdict:
+        candidates, rivals = verdict.candidates, len(set(self.opening.candidates)) or ranking.gallery_size
+        scores, known = calibrated_scores(calibration, ranking.speech_s, candidates)
+        order = np.argsort(-scores, kind="stable")
+        return replace(
+            verdict,
+            candidates=[replace(candidates[at], score=float(scores[at])) for at in order],
+            threshold=threshold_for(self.config.strangers, rivals),
+            confidence=round(float(calibration.probabilities(scores, known, rivals)[order[0]]), 4),
+        )
 
 
 class Threshold(Decider):

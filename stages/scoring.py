@@ -1,10 +1,10 @@
-"""What every scorer shares: speaker models from the gallery, and scores normalised against the cohort."""
+"""What every scorer shares: models from the gallery, narrowband met like with like, and the cohort as a yardstick."""
 
 import inspect
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -14,14 +14,19 @@ from whovox.bus.messages import Candidate, Ranking
 from whovox.models.arrays import Arrays, Floats, stack, unstack
 from whovox.models.background import digest
 from whovox.models.errors import WhovoxError
+from whovox.models.normalise import against
 from whovox.models.speech import Speech
 from whovox.stages.base import Stage, option
 
-NEAREST_COHORT = 40
+NARROW = "narrow/"  # starts the names of a speaker's narrowband arrays
 
 
 class Scorer(Stage):
-    """A scorer defines `enroll` and `score`. It may define `pack` and `search` to go faster."""
+    """A scorer defines `enroll` and `score`. It may define `pack` and `search` to go faster.
+
+    On the wide front end it has a `twin`, a second instance that is given only speech limited to the telephone band.
+    The twin scores whenever either the test or the enrolment is narrowband.
+    """
 
     class Config(Stage.Config, frozen=True):
         cohort: Annotated[int, option("background speakers to normalise against; 0 for raw scores", ge=0)] = 100
@@ -29,6 +34,8 @@ class Scorer(Stage):
     config: Config
     version: ClassVar[int] = 1  # raise it when `enroll` changes, so that cached models are rebuilt
     search_options: ClassVar[tuple[str, ...]] = ("cohort", "shortlist")  # those that `enroll` does not depend on
+    needs_calibration: ClassVar[bool] = False  # no fixed threshold may stand in for one
+    limited = False  # this is the twin
 
     def enroll(self, speech: Speech) -> Arrays:
         """A speaker's model, as named arrays."""
@@ -42,6 +49,17 @@ class Scorer(Stage):
         """How well the speech matches each model; higher is better."""
         raise NotImplementedError
 
+    def normalised(self, speech: Speech, scores: Floats, models: list[Arrays]) -> Floats:
+        """The speech's scores on these models, measured against the cohort."""
+        return against(scores, self.checked_scores(speech, self.cohort_models()))
+
+    def cohort_model(self, speech: Speech) -> Arrays:
+        """What is kept of a cohort speaker. A scorer that changes this also has its own `normalised`."""
+        return self.enroll(speech)
+
+    def pack_cohort(self, models: list[Arrays]) -> Any:
+        return self.pack(models)
+
     def prepare_background(self) -> None:
         """Derive whatever is needed from the background model. `whovox train` ships what this builds."""
         if self.config.cohort:
@@ -53,13 +71,38 @@ class Scorer(Stage):
         return self.context.shared((type(self), repr(self.config)), self._make_key)
 
     @property
+    def scale(self) -> str:
+        """Names everything that its scores depend on."""
+        return f"{self.key}-cohort{self.config.cohort}"
+
+    @cached_property
+    def twin(self) -> Self:
+        twin = type(self)(self.config, self.opening, self.context)
+        twin.limited, twin.key = True, f"{self.key}-narrow"
+        return twin
+
+    @property
+    def views(self) -> list[Self]:
+        return [self, self.twin] if self.context.background.wide else [self]
+
+    @property
     def cohort(self) -> list[Speech]:
         """The background speakers, as this scorer hears them."""
-        return self.context.background.cohort
+        background = self.context.background
+        return background.narrow_cohort if self.limited else background.cohort
+
+    def heard(self, speech: Speech) -> Speech:
+        return speech.narrowed if self.limited else speech
 
     def build(self, speech: Speech) -> Arrays:
-        """The model that the gallery keeps."""
-        return {name: np.asarray(array) for name, array in self.enroll(speech).items()}
+        """The model that the gallery keeps. Its wideband half is there if wideband recordings are a fair share."""
+        model: Arrays = {}
+        wideband = [each for each in speech.recordings if not each.narrowband]
+        if sum(each.seconds for each in wideband) >= min(speech.seconds / 2, 10):
+            model |= self.enroll(Speech.join(wideband))
+        if speech.wide:
+            model |= {NARROW + name: array for name, array in self.twin.enroll(speech.narrowed).items()}
+        return {name: np.asarray(array) for name, array in model.items()}
 
     def checked_scores(self, speech: Speech, models: Any) -> Floats:
         scores = np.asarray(self.score(speech, models), np.float64)
@@ -67,21 +110,35 @@ class Scorer(Stage):
             raise WhovoxError("a score is not finite")
         return scores
 
-    def normalised(self, speech: Speech, scores: Floats) -> Floats:
-        """In standard deviations above the cohort speakers who match this speech best."""
-        if not self.config.cohort:
-            return scores
-        nearest = np.sort(self.checked_scores(speech, self.cohort_models()))[-NEAREST_COHORT:]
-        return (scores - float(nearest.mean())) / max(float(nearest.std()), 1e-9)
-
     def cohort_models(self) -> Any:
+        """The cohort that `whovox calibrate` made of the user's recordings, or else the background's."""
         background, size = self.context.background, self.config.cohort
-        key = f"cohort{size}-{self.key}"
 
         def build() -> Arrays:
-            return stack([self.enroll(speech) for speech in background.cohort[:size]])
+            return stack([self.cohort_model(speech) for speech in self.cohort[:size]])
 
-        return self.context.shared(key, lambda: self.pack(unstack(background.derived(key, build))))
+        def load() -> Any:
+            return self.pack_cohort(unstack(background.own_cohort(self.scale) or background.derived(self.scale, build)))
+
+        return self.context.shared(self.scale, load)
+
+    def split(self, models: Sequence[Arrays], narrowband: bool) -> list["Group"]:
+        """The gallery's models, grouped by which of this scorer and its twin should score them for such a test."""
+        wide, narrow = Group(self, [], []), Group(self.twin if self.context.background.wide else self, [], [])
+        for at, model in enumerate(models):
+            half = {} if narrowband else {name: array for name, array in model.items() if not name.startswith(NARROW)}
+            group = wide if half else narrow
+            group.positions.append(at)
+            group.models.append(half or {k.removeprefix(NARROW): v for k, v in model.items() if k.startswith(NARROW)})
+        return [group for group in (wide, narrow) if group.models]
+
+    def matches(self, speech: Speech, models: Sequence[Arrays]) -> list["Match"]:
+        """A match for each of the gallery's models, best first."""
+        found = []
+        for group in self.split(models, speech.narrowband):
+            scores = group.scorer.checked_scores(group.scorer.heard(speech), group.scorer.pack(group.models))
+            found += group.matches(speech, list(enumerate(scores)))
+        return best_first(found)
 
     def _make_key(self) -> str:
         kind = type(self)
@@ -89,6 +146,31 @@ class Scorer(Stage):
         # Someone who is editing their own stage should never be handed models from its last version.
         source = b"" if kind.__module__.startswith("whovox.") else Path(inspect.getfile(kind)).read_bytes()
         return f"{kind.__name__.lower()}-{digest(repr(options), str(self.version), source)}"
+
+
+class Match(NamedTuple):
+    position: int
+    score: float
+    narrowband: bool
+
+
+def best_first(matches: list[Match]) -> list[Match]:
+    return sorted(matches, key=lambda match: (-match.score, match.position))
+
+
+class Group(NamedTuple):
+    """Models that one scorer takes, and where they stand in the gallery's list."""
+
+    scorer: Any
+    positions: list[int]
+    models: list[Arrays]
+
+    def matches(self, speech: Speech, found: list[tuple[int, float]]) -> list[Match]:
+        places, scores = [at for at, _ in found], np.array([score for _, score in found])
+        if self.scorer.config.cohort:
+            scores = self.scorer.normalised(self.scorer.heard(speech), scores, [self.models[at] for at in places])
+        pairs = zip(places, scores.tolist(), strict=True)
+        return [Match(self.positions[at], score, self.scorer.limited) for at, score in pairs]
 
 
 class Ranker(Scorer):
@@ -106,33 +188,61 @@ class Ranker(Scorer):
 
     def prepare(self) -> None:
         self.prepare_background()
-        self.context.speakers.packed(self, self.pack)
+        if gallery := self.context.speakers.packed(self, _Gallery)[1]:
+            # A first search loads and compiles all that later ones need.
+            frames = np.random.default_rng(0).standard_normal((100, self.format.columns), np.float32)
+            speech = Speech(frames, np.ones(len(frames), bool), self.context.background.wide)
+            for group, packed in gallery.groups(self, narrowband=False):
+                group.scorer.search(group.scorer.heard(speech), packed, 1)
+            self._voice(speech)
 
     def rank(self, speech: Speech, turn: Ranking) -> Ranking:
         """Fill in a turn's shortlist, followed by any of the stream's candidates who did not make it."""
-        speakers, models = self.context.speakers.packed(self, self.pack)
-        turn = replace(turn, speech_s=speech.seconds, gallery_size=len(speakers), scorers=(self.key,))
+        speakers, gallery = self.context.speakers.packed(self, _Gallery)
+        turn = replace(turn, speech_s=speech.seconds, narrowband=speech.narrowband, gallery_size=len(speakers))
+        turn = replace(turn, scorers=(self.scale,), needs_calibration=self.needs_calibration)
         if not speakers or not speech.seconds:
             return turn
-        found = self.search(speech, models, min(self.config.shortlist or len(speakers), len(speakers)))
-        chosen = [(speakers[at], score, rank) for rank, (at, score) in enumerate(found)]
+        top, found = self.config.shortlist or len(speakers), []
+        for group, packed in gallery.groups(self, speech.narrowband):
+            best = group.scorer.search(group.scorer.heard(speech), packed, min(top, len(group.models)))
+            found += group.matches(speech, best)
+        chosen = [(speakers[match.position], match, rank) for rank, match in enumerate(best_first(found)[:top])]
         if asked := set(self.opening.candidates) - {speaker.name for speaker, _, _ in chosen}:
-            rest = [speaker for speaker in speakers if speaker.name in asked]
-            if theirs := list(self.context.speakers.models(self, rest).values()):
-                scores = self.checked_scores(speech, self.pack(theirs))
-                chosen += [(rest[at], scores[at], len(speakers)) for at in np.argsort(-scores, kind="stable")]
-        scores = self.normalised(speech, np.array([score for _, score, _ in chosen]))
+            rest = [at for at, speaker in enumerate(speakers) if speaker.name in asked]
+            theirs = self.matches(speech, [gallery.models[at] for at in rest])
+            chosen += [(speakers[rest[match.position]], match, len(speakers)) for match in theirs]
         candidates = [
-            Candidate(speaker.name, score, rank, speaker.speech_s, {"identify": score})
-            for (speaker, _, rank), score in zip(chosen, scores.tolist(), strict=True)
+            Candidate(speaker.name, match.score, rank, speaker.speech_s, {"identify": match.score}, match.narrowband)
+            for speaker, match, rank in chosen
         ]
-        return replace(turn, candidates=candidates, data=speech.frames, speech=speech.mask)
+        return replace(turn, candidates=candidates, voice=self._voice(speech), data=speech.frames, speech=speech.mask)
+
+    def _voice(self, speech: Speech) -> float | None:
+        if (encoder := self.context.background.encoder) is None:
+            return None
+        return float((speech.narrowed if speech.narrowband else speech).steps(encoder).voice.mean())
+
+
+class _Gallery:
+    """Everyone's models, packed for wideband and for narrowband tests as each kind first turns up."""
+
+    def __init__(self, models: list[Arrays]) -> None:
+        self.models = models
+        self._groups: dict[bool, list[tuple[Group, Any]]] = {}
+
+    def groups(self, ranker: Ranker, narrowband: bool) -> list[tuple[Group, Any]]:
+        if narrowband not in self._groups:
+            groups = ranker.split(self.models, narrowband)
+            self._groups[narrowband] = [(group, group.scorer.pack(group.models)) for group in groups]
+        return self._groups[narrowband]
 
 
 class Rescorer(Scorer):
     """The base of the adapt slot: scores a shortlist again."""
 
     takes, gives = ("rankings",), "rankings"
+    _interim: Ranking | None = None
 
     def prepare(self) -> None:
         self.prepare_background()
@@ -140,18 +250,31 @@ class Rescorer(Scorer):
         speakers.models(self, list(speakers.enrolled().values()))
 
     def process(self, ranking: Ranking) -> Iterator[Ranking]:
+        if ranking.final or ranking.data is not None or not ranking.candidates:
+            rescored = self._rescored(ranking)
+            self._interim = None if ranking.final else rescored
+            yield rescored
+        elif (last := self._interim) and _subject(last) == _subject(ranking):  # the same again, with a later end
+            yield replace(last, end=ranking.end)
+
+    def _rescored(self, ranking: Ranking) -> Ranking:
         enrolled = self.context.speakers.enrolled()
         candidates: list[Candidate] = []
         shortlist = {each.speaker: each for each in ranking.candidates if each.speaker in enrolled}
         models = self.context.speakers.models(self, [enrolled[name] for name in shortlist])
         if models and ranking.data is not None and ranking.speech is not None:
             speech = Speech(ranking.data, ranking.speech, self.context.background.wide)
-            scores = self.normalised(speech, self.checked_scores(speech, self.pack(list(models.values()))))
-            for name, score in sorted(zip(models, scores.tolist(), strict=True), key=lambda pair: -pair[1]):
-                each = shortlist[name]
+            vars(speech)["narrowband"] = ranking.narrowband  # as measured on the whole segment
+            names = list(models)
+            for position, score, _ in self.matches(speech, list(models.values())):
+                each = shortlist[names[position]]
                 rank = len(candidates) if each.rank < ranking.gallery_size else each.rank
                 candidates.append(replace(each, score=score, rank=rank, parts={**each.parts, "adapt": score}))
-        yield replace(ranking, candidates=candidates, scorers=(*ranking.scorers, self.key), data=None, speech=None)
+        return replace(ranking, candidates=candidates, scorers=(*ranking.scorers, self.scale), data=None, speech=None)
+
+
+def _subject(ranking: Ranking) -> tuple[int, float, float]:
+    return ranking.segment, ranking.start, ranking.speech_s
 
 
 class Unadapted(Stage):

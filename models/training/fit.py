@@ -1,5 +1,6 @@
 """Trains the encoder to tell the training voices apart by an additive-margin softmax, and speech from other sounds."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from whovox.models.training.network import Layer, Network
 LEARNING_RATE = 0.004
 MARGIN = 0.25
 SCALE = 30
+WHITENING_VOICES, WHITENING_CROPS, WHITENING_FLOOR = 600, 6, 0.1
 
 
 class Training:
@@ -34,7 +36,7 @@ class Training:
         # bfloat16 is three times as fast on a CPU that has it, and far slower on one that has not.
         self._bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
-    def run(self, steps: int) -> Iterator[float]:
+    def run(self, steps: int, start: int = 0) -> Iterator[float]:
         """Yields each step's loss."""
         matrices = [layer.weight for layer in self._network.modules() if isinstance(layer, Layer)]
         others = [each for each in self._network.parameters() if all(each is not matrix for matrix in matrices)]
@@ -42,7 +44,7 @@ class Training:
             torch.optim.Muon(matrices, LEARNING_RATE, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
             torch.optim.AdamW([*others, self._classes], LEARNING_RATE, weight_decay=0.05, fused=True),
         )
-        for step in range(steps):
+        for step in range(start, steps):
             loss = self._loss(MARGIN * min(1, 4 * step / steps))
             loss.backward()  # type: ignore[no-untyped-call]
             for optimiser in optimisers:
@@ -57,9 +59,22 @@ class Training:
         """Write the running average of the weights as ONNX."""
         example, axes = (torch.zeros(1, batches.FRAMES, BANDS),), {"bands": {1: "frames"}}
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the newer one needs onnxscript
-            torch.onnx.export(
-                self._average.module, example, path, input_names=["bands"], dynamic_axes=axes, dynamo=False
-            )
+            torch.onnx.export(self._whitened(), example, path, input_names=["bands"], dynamic_axes=axes, dynamo=False)
+
+    @torch.no_grad()
+    def _whitened(self) -> nn.Module:
+        """The averaged network, its last layer shrunk in the directions in which one voice's embeddings vary."""
+        network = copy.deepcopy(self._average.module).eval()
+        spreads = []
+        for at in self._rng.integers(len(self._voices), size=WHITENING_VOICES):
+            bands = batches.draw([self._voices[at]] * WHITENING_CROPS, self._noises, self._codec, self._rng)
+            embeddings = functional.normalize(network(torch.from_numpy(bands[:WHITENING_CROPS]))[..., :SIZE].mean(1))
+            spreads.append(embeddings - embeddings.mean(0))
+        variances, axes = torch.linalg.eigh(torch.cov(torch.cat(spreads).T))
+        whitening = (axes * (variances / variances.mean() + WHITENING_FLOOR) ** -0.5).T
+        for parameter in network.get_submodule("head").parameters():
+            parameter[:SIZE] = whitening @ parameter[:SIZE]
+        return network
 
     def _loss(self, margin: float) -> Tensor:
         chosen = self._rng.integers(len(self._voices), size=batches.VOICES)

@@ -63,3 +63,18 @@ def tones(size: int, rng: np.random.Generator) -> Floats:
         for harmonic in range(1, rng.choice([1, 4, 20]) + 1):
             sound += envelope * (harmonic * pitch_hz < RATE / 2) * np.sin(harmonic * phase) / harmonic**slope
     return np.asarray(0.05 * sound, np.float32)
+
+
+def by_telephone(samples: Floats, rng: np.random.Generator) -> Floats:
+    """Through an 8 kHz line of 300 to 3,400 Hz, with about as much noise as µ-law adds."""
+    line = signal.butter(4, (300, 3400), "bandpass", fs=8000, output="sos")
+    narrow = signal.sosfilt(line, soxr.resample(samples, RATE, 8000))
+    narrow += (0.013 * np.abs(narrow) + 7e-5) * rng.standard_normal(len(narrow))
+    heard: Floats = soxr.resample(narrow.astype(np.float32), 8000, RATE)
+    return heard
+
+
+def from_afar(samples: Floats, rng: np.random.Generator) -> Floats:
+    """In a made-up room, over steady noise."""
+    wet, noise = in_room(samples, room((), rng)), np.resize(coloured_noise(4 * RATE, rng), len(samples))
+    return (wet + noise * wet.std() / noise.std() * 10 ** (-rng.uniform(12, 30) / 20)).astype(np.float32)

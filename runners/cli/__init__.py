@@ -21,6 +21,7 @@ app.command()(recognise.identify)
 app.command()(recognise.verify)
 app.add_typer(gallery.speakers, name="speakers")
 app.command()(live.run)
+app.command()(live.devices)
 app.command()(network.pair)
 app.add_typer(network.keys, name="keys")
 app.command()(network.serve)
@@ -33,6 +34,7 @@ app.command()(stages.stages)
 app.command()(recognise.features)
 app.command()(evaluate.evaluate)
 app.command()(background.train)
+app.command()(background.calibrate)
 
 
 def main() -> None:

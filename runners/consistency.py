@@ -1,0 +1,84 @@
+"""Doubts about an enrolment: two people under one name, or one person under two. They need calibrated scores."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from whovox.bus.messages import Ranking
+from whovox.models.calibration import Calibration, circumstances, threshold_for
+from whovox.models.gallery import Sample, Speaker
+from whovox.models.speech import Speech
+from whovox.runners.assembly import Assembly
+from whovox.stages.decide import calibrated_scores
+from whovox.stages.scoring import Ranker, Rescorer
+
+LEAST_S = 2.0  # of speech in a sample that is compared
+EXCERPT = 1500  # frames
+MOST_SAMPLES = 8  # compared with each other: the new ones first
+UNLIKELY = 0.1  # that two samples are of one person
+FALSE_DOUBLES = 0.001  # the share of new people who are taken for someone enrolled
+MOST_SPEAKERS = 2000  # beyond this, searching the gallery for each newcomer would slow a bulk enrolment badly
+
+
+def doubts(assembly: Assembly, speaker: Speaker, new: Sequence[tuple[Sample, Speech]]) -> Iterator[str]:
+    """Warnings about a speaker to whom the `new` samples have just been added."""
+    scorers, quantizer = assembly.scorers, assembly.probe()["decide"].format.quantizer
+    calibration = assembly.context.background.calibration([scorer.scale for scorer in scorers], quantizer)
+    if calibration is None:
+        return
+    if speaker.samples > 1 and (others := _outsiders(assembly, calibration, _heard(assembly, speaker, new))):
+        yield f"{speaker.name} may be two people: the voice in {others[0]} does not sound like that in {others[1]}"
+    speech = Speech.join([speech for _, speech in new])[:EXCERPT]
+    if speech.seconds >= LEAST_S and (double := _double(assembly, calibration, speaker, speech)):
+        yield f"{speaker.name} and {double} may be one person: they sound alike"
+
+
+def _heard(assembly: Assembly, speaker: Speaker, new: Sequence[tuple[Sample, Speech]]) -> list[tuple[str, Speech]]:
+    digests, front_end = {sample.digest for sample, _ in new}, assembly.context.background.front_end
+    old = [
+        sample
+        for sample in assembly.context.speakers.gallery.samples(speaker)
+        if sample.digest not in digests and sample.speech_s >= LEAST_S and sample.front_end in (None, front_end)
+    ][: MOST_SAMPLES // 2]
+    fresh = [(sample.label, speech) for sample, speech in new if speech.seconds >= LEAST_S]
+    fresh = fresh[:: 1 + (len(fresh) - 1) // (MOST_SAMPLES - len(old))] if fresh else []
+    heard = fresh and fresh + [(sample.label, assembly.extract(sample)) for sample in old]
+    return [(label, speech[:EXCERPT]) for label, speech in heard if speech[:EXCERPT].seconds]
+
+
+def _outsiders(assembly: Assembly, calibration: Calibration, heard: list[tuple[str, Speech]]) -> tuple[str, str] | None:
+    """The samples on each side of a split across which it is, on average, unlikely that the voice is the same."""
+    if len(heard) < 2:
+        return None
+    models = [[scorer.build(speech) for _, speech in heard] for scorer in assembly.scorers]
+    chances = np.zeros((len(heard), len(heard)))
+    for row, (_, speech) in zip(chances, heard, strict=True):
+        matches = [sorted(scorer.matches(speech, each)) for scorer, each in zip(assembly.scorers, models, strict=True)]
+        parts = np.array([[match.score for match in each] for each in matches]).T
+        known = np.array([circumstances(speech.seconds, heard[at][1].seconds, narrow) for at, _, narrow in matches[0]])
+        scores = calibration.scores(parts, known)
+        row[:] = [calibration.probabilities(scores[[at]], known[[at]], 1)[0] for at in range(len(heard))]
+    chances, everyone = (chances + chances.T) / 2, range(len(heard))
+    sides = (side for size in range(1, len(heard) // 2 + 1) for side in combinations(everyone, size))
+    splits = [(side, tuple(at for at in everyone if at not in side)) for side in sides]
+    split = min(splits, key=lambda split: chances[np.ix_(*split)].mean())
+    if chances[np.ix_(*split)].mean() >= UNLIKELY:
+        return None
+    first, second = (", ".join(heard[at][0] for at in side) for side in split)
+    return first, second
+
+
+def _double(assembly: Assembly, calibration: Calibration, speaker: Speaker, speech: Speech) -> str | None:
+    ranker, *rescorers = assembly.scorers
+    if not isinstance(ranker, Ranker) or not 1 < len(assembly.context.speakers.enrolled()) <= MOST_SPEAKERS:
+        return None
+    ranking = ranker.rank(speech, Ranking(stream="0", segment=0, start=0, end=0, final=True))
+    for rescorer in rescorers:
+        if isinstance(rescorer, Rescorer):
+            [ranking] = rescorer.process(ranking)
+    if not (others := [each for each in ranking.candidates if each.speaker != speaker.name]):
+        return None
+    scores, _ = calibrated_scores(calibration, ranking.speech_s, others)
+    alike = scores.max() >= threshold_for(FALSE_DOUBLES, ranking.gallery_size - 1)
+    return others[scores.argmax()].speaker if alike else None
