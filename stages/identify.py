@@ -1,22 +1,47 @@
-"""The base of the identify slot: gathers each segment, and ranks the gallery as it grows and when it ends."""
+"""The base of the identify slot: gathers each segment, follows the voice as it grows, and ranks each of its turns."""
 
 from collections.abc import Iterator
+from itertools import pairwise
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec.structs import replace
 
 from whovox.bus.messages import Block, Packet, Ranking
+from whovox.models import turns
+from whovox.models.arrays import Ints
+from whovox.models.encoder import Encoder
+from whovox.models.speech import Speech
+from whovox.stages.base import option
 from whovox.stages.receiver import Receiver
 from whovox.stages.scoring import Ranker
 
 INTERIM_FRAMES = 48  # between interim rankings
-INTERIM_WINDOW = 300  # the recent frames that one looks at
+# The rest count speech frames.
+FIRST_LOOK = 60  # less is too little to rank
+EAGER = 100  # until a turn has this much, it is ranked afresh at every chance
+WINDOW = 300  # an interim ranking hears this much at most, and is redone after this much at most
 
 
 class Identifier(Ranker):
+    class Config(Ranker.Config, frozen=True):
+        turns: Annotated[bool, option("split segments where the voice changes (wide front end only)")] = True
+
+    config: Config
     takes, gives = ("packets", "segments"), "rankings"
+    search_options = (*Ranker.search_options, "turns")
+    sure_score: ClassVar[float] = np.inf  # an interim ranking that reaches this is not redone early
 
     def setup(self) -> None:
         self._receiver = Receiver(self.format, self.context)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._receiver.clear()
         self._segment: int | None = None
-        self._next_interim = INTERIM_FRAMES
+        self._follower = turns.Follower()
+        self._interim: Ranking | None = None
+        self._next_interim, self._next_look = INTERIM_FRAMES, 0
 
     def process(self, message: Block | Packet) -> Iterator[Ranking]:
         self._segment = message.segment or 0
@@ -25,18 +50,46 @@ class Identifier(Ranker):
             yield from self.flush()
         elif self.opening.live and not self.hurried and self._receiver.count >= self._next_interim:
             self._next_interim = self._receiver.count + INTERIM_FRAMES
-            yield self._rank_turn(slice(-INTERIM_WINDOW, None), final=False, last=False)
+            yield from self._follow(self._receiver.speech())
 
     def flush(self) -> Iterator[Ranking]:
         if self._segment is not None:
-            yield self._rank_turn(slice(None), final=True, last=True)
-        self._receiver.clear()
-        self._segment, self._next_interim = None, INTERIM_FRAMES
+            speech, encoder = self._receiver.speech(), None if self.opening.whole else self._turn_encoder
+            cuts = turns.cuts(speech, encoder) if encoder else []
+            for start, stop in pairwise([0, *cuts, len(speech.mask)]):
+                spoken = start + np.flatnonzero(speech.mask[start:stop])
+                turn = self._turn(spoken, final=True, last=stop == len(speech.mask))
+                yield self.rank(speech[start:stop] if cuts else speech, turn)
+        self._reset()
 
-    def _rank_turn(self, rows: slice, final: bool, last: bool) -> Ranking:
-        speech, segment = self._receiver.speech()[rows], self._segment or 0
-        spoken = self._receiver.offsets()[rows][speech.mask]
-        bounds = (spoken[0], spoken[-1] + 1) if len(spoken) else (segment, segment)
+    @property
+    def _turn_encoder(self) -> Encoder | None:
+        return self.context.background.encoder if self.config.turns else None
+
+    def _follow(self, speech: Speech) -> Iterator[Ranking]:
+        """An interim ranking of the current voice. While there is no cause for doubt, the last one is repeated."""
+        encoder = self._turn_encoder
+        if encoder and self._follower.hears_change(speech, encoder):
+            self._interim = None
+        voice = self._follower.start + np.flatnonzero(speech.mask[self._follower.start :])
+        if len(voice) < FIRST_LOOK:
+            return
+        turn = self._turn(voice, final=False, last=False)
+        if self._interim and len(voice) < self._next_look:
+            yield replace(self._interim, end=turn.end)
+            return
+        ranking = self.rank(speech[int(voice[-WINDOW:][0]) :], turn)
+        self._interim = replace(ranking, data=None, speech=None)
+        if encoder and ranking.candidates and ranking.candidates[0].score >= self.sure_score:
+            self._next_look = len(voice) + WINDOW
+        elif len(voice) < EAGER:
+            self._next_look = len(voice) + 1
+        else:  # without the encoder, only ranking again can notice another voice
+            self._next_look = len(voice) + (min(len(voice), WINDOW) if encoder else EAGER)
+        yield ranking
+
+    def _turn(self, spoken: Ints, final: bool, last: bool) -> Ranking:
+        segment = self._segment or 0
+        bounds = self._receiver.offsets()[spoken[[0, -1]]] + [0, 1] if len(spoken) else (segment, segment)
         start, end = (round(int(frame) * self.format.row_s, 2) for frame in bounds)
-        turn = Ranking(stream=self.opening.stream, segment=segment, start=start, end=end, final=final, last=last)
-        return self.rank(speech, turn)
+        return Ranking(stream=self.opening.stream, segment=segment, start=start, end=end, final=final, last=last)

@@ -1,0 +1,150 @@
+"""Following a live stream: how soon the first right verdict comes, and what `neural` costs beside sherpa-onnx.
+
+python benchmarks/live.py [--shared FOLDER] [--corpus FOLDER] [--only first|follow] [--conversations N]
+
+Audio is fed in small blocks as fast as it is taken, and time is counted in audio and in CPU, so the machine's load
+hardly matters. Needs sherpa-onnx and models/campplus.onnx in the shared folder. Exits with 1 if a target is missed.
+"""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from conversations import HOP, RATE, STRANGER, Conversation, conversations, enrolled, read, readers, with_corpus
+from papers import head, row
+from threadpoolctl import threadpool_limits
+
+from whovox import Whovox
+from whovox.stages.sources.pcm import LIVE_BLOCK_S
+
+PIECE, TICK, WINDOW = RATE // 10, RATE // 2, 3 * RATE
+GALLERY = 30
+PATIENCE = 6 * RATE
+SHERPA_THRESHOLD = 0.6  # that of its own example
+TARGET_S, TARGET_RATIO = 1.5, 2
+
+
+class Following(NamedTuple):
+    cpu_ms: float  # for each second of audio
+    right: float  # the share of half seconds with speech at whose end the latest verdict is right
+
+
+def first_verdicts(corpus: Path, recording: str, pipeline: str = "default", settings: Sequence[str] = ()) -> np.ndarray:
+    """For each member, the seconds from the start of speech to a verdict with their name; infinite after 6."""
+    delays, everyone = [], readers(corpus)
+    for members in (everyone[at : at + GALLERY] for at in range(0, len(everyone), GALLERY)):
+        with enrolled(members, pipeline, settings) as whovox:
+            delays += [_first_verdict(whovox, member.name, *read(member, recording)) for member in members]
+    return np.array(delays)
+
+
+def _first_verdict(whovox: Whovox, name: str, samples: np.ndarray, spoken: np.ndarray) -> float:
+    # A second or so of the room comes first, so that speech starts anywhere in a block.
+    quiet = samples.reshape(-1, HOP)[~spoken]
+    lead = np.resize(quiet[np.argsort(quiet.std(axis=1))[: len(quiet) // 2]], RATE + len(quiet) % 16 * HOP)
+    audio = np.concatenate([lead, samples[spoken.argmax() * HOP :][:PATIENCE]])
+    listener, block = whovox.listener(RATE), round(LIVE_BLOCK_S * RATE)
+    for stop in range(block, len(audio), block):
+        began = time.process_time()
+        if any(verdict.speaker == name for verdict in listener.feed(audio[stop - block : stop])):
+            return (stop - len(lead)) / RATE + time.process_time() - began
+    return np.inf
+
+
+def follow_with_whovox(talks: Sequence[Conversation], pipeline: str, settings: Sequence[str] = ()) -> Following:
+    """The whole pipeline, terminal and final verdicts included."""
+
+    def labels(talk: Conversation) -> Iterator[str]:
+        with enrolled(talk.members, pipeline, settings) as whovox:
+            listener, latest = whovox.listener(RATE), STRANGER
+            yield latest
+            for stop in range(PIECE, len(talk.samples) + 1, PIECE):
+                for verdict in listener.feed(talk.samples[stop - PIECE : stop]):
+                    latest = verdict.speaker or STRANGER
+                if stop % TICK == 0:
+                    yield latest
+            listener.close()
+
+    return _scored(talks, map(labels, talks))
+
+
+def follow_with_sherpa(talks: Sequence[Conversation], model: Path) -> Following:
+    """An embedding of the last 3 s, every half second."""
+    import sherpa_onnx
+
+    config = sherpa_onnx.SpeakerEmbeddingExtractorConfig(model=str(model), num_threads=1)
+    extractor = sherpa_onnx.SpeakerEmbeddingExtractor(config)
+
+    def embed(samples: np.ndarray) -> np.ndarray:
+        stream = extractor.create_stream()
+        stream.accept_waveform(RATE, samples)
+        stream.input_finished()
+        embedding = np.array(extractor.compute(stream))
+        return embedding / np.linalg.norm(embedding)
+
+    def labels(talk: Conversation) -> Iterator[str]:
+        gallery = np.array([embed(read(member, "enroll")[0]) for member in talk.members])
+        yield STRANGER
+        for stop in range(TICK, len(talk.samples) + 1, TICK):
+            cosines = gallery @ embed(talk.samples[max(0, stop - WINDOW) : stop])
+            yield talk.members[cosines.argmax()].name if cosines.max() >= SHERPA_THRESHOLD else STRANGER
+
+    return _scored(talks, map(labels, talks))
+
+
+def _scored(talks: Sequence[Conversation], followers: Iterator[Iterator[str]]) -> Following:
+    """A follower gives a label once it has enrolled, which is not timed, and then one for every half second."""
+    cpu_s, right, frames = 0.0, [], TICK // HOP
+    for talk, labels in zip(talks, followers, strict=True):
+        next(labels)
+        began = time.process_time()
+        said = list(labels)
+        cpu_s += time.process_time() - began
+        stops = range(frames, len(talk.labels) + 1, frames)
+        pairs = zip(stops, said, strict=True)
+        right += [label == talk.labels[stop - 1] for stop, label in pairs if talk.spoken[stop - frames : stop].any()]
+    return Following(1000 * cpu_s * RATE / sum(len(talk.samples) for talk in talks), float(np.mean(right)))
+
+
+def report_first(corpus: Path, neural: list[str], settings: list[str]) -> bool:
+    head("pipeline", "chapter", "median first right verdict", "within 3 s")
+    medians = []
+    for pipeline, options in (("default", settings), ("neural", neural)):
+        for chapter, recording in (("enrolment", "same"), ("another", "cross")):
+            delays = first_verdicts(corpus, recording, pipeline, options)
+            medians.append(np.median(delays))
+            row(pipeline, chapter, f"{medians[-1]:.2f} s", f"{np.mean(delays <= 3):.0%}")
+    return bool(medians[0] <= TARGET_S)
+
+
+def report_following(corpus: Path, count: int, model: Path, neural: list[str], settings: list[str]) -> bool:
+    talks = list(islice(conversations(corpus, "cross"), count))
+    results = {
+        "sherpa-onnx": follow_with_sherpa(talks, model),
+        "neural": follow_with_whovox(talks, "neural", neural),
+        "default": follow_with_whovox(talks, "default", settings),
+    }
+    head("system", "CPU for a second of audio", "half seconds labelled right")
+    for name, (cpu_ms, right) in results.items():
+        row(name, f"{cpu_ms:.1f} ms", f"{right:.1%}")
+    peer, ours = results["sherpa-onnx"], results["neural"]
+    return peer.cpu_ms >= TARGET_RATIO * ours.cpu_ms and ours.right >= peer.right
+
+
+if __name__ == "__main__":
+    parser = with_corpus(__doc__)
+    parser.add_argument("--only", choices=["first", "follow"])
+    parser.add_argument("--conversations", type=int, default=6)
+    arguments = parser.parse_args()
+    corpus = arguments.corpus or arguments.shared / "speech" / "eval"
+    model = arguments.shared / "models" / "campplus.onnx"
+    chosen = [f"identify.model={model}", *arguments.settings], arguments.settings
+    with threadpool_limits(1):
+        quick = arguments.only == "follow" or report_first(corpus, *chosen)
+        print()
+        cheap = arguments.only == "first" or report_following(corpus, arguments.conversations, model, *chosen)
+    sys.exit(int(not (quick and cheap)))
