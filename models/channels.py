@@ -67,7 +67,8 @@ def echoes(levels: Floats) -> Mask:
         listening = (others > LOUD_DB / 2) & (own[channel] < others - ECHO_DB)
         if _follows(levels[channel], np.delete(levels, channel, axis=0).max(axis=0), listening):
             leak = np.median((own[channel] - others)[listening])
-            muted[channel] = own[channel] < others + min(leak + 2 * ECHO_DB, -ECHO_DB)
+            speaking = others > recent[channel] - ECHO_DB  # and not merely echoing this channel
+            muted[channel] = speaking & (own[channel] < others + min(leak + 2 * ECHO_DB, -ECHO_DB))
     return muted
 
 
@@ -91,7 +92,7 @@ def _differ(pair: Floats) -> bool:
     """Whether each of two channels has sounds that the other cannot account for."""
     pair = _aligned(pair)
     floor, peak = _floor_and_peak(pair)
-    in_both = (peak - floor > AUDIBLE_DB).all(axis=0)[:, 0]
+    in_both = (peak - floor).min(axis=(0, 2)) > AUDIBLE_DB
     pair, floor = (pair - peak)[:, in_both], (floor - peak)[:, in_both]
     loud = pair > np.maximum(floor + AUDIBLE_DB, LOUD_DB)
     own = loud & (pair > _ringing(pair)[::-1] + OWN_DB)

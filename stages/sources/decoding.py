@@ -21,10 +21,11 @@ def open_audio(file: Any, head: bytes, live: bool = False) -> av.container.Input
     """`file` has `read` and perhaps `seek`, and begins with `head`."""
     options = {"protocol_whitelist": "none"}  # a playlist in disguise must not open other files or addresses
     if is_wav := head[8:12] == b"WAVE":
-        # FFmpeg would otherwise search seconds of 16-bit samples for DTS, and read a tenth of a second at a time.
-        options |= {"max_probe_packets": "0"} | ({} if live else {"max_size": "16384"})
+        # FFmpeg would otherwise study seconds of samples first, and read a tenth of a second at a time.
+        options |= {"max_probe_packets": "0", "analyzeduration": "1"} | ({} if live else {"max_size": "16384"})
         if head.startswith(b"RIFF") and int.from_bytes(head[4:8], "little") >= UNKNOWN_LENGTH:
             options["ignore_length"] = "1"
+    container: av.container.InputContainer
     try:
         container = av.open(file, "r", "wav" if is_wav else None, container_options=options, metadata_errors="ignore")
     except av.FFmpegError as error:

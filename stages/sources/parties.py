@@ -15,7 +15,6 @@ from whovox.stages.sources.pcm import check_rate, check_samples
 
 EVIDENCE_STEPS = round(60 / channels.STEP_S)
 HELD_S = 6.0  # of samples, so that a party's stream begins before its first word
-FIRST_LOOK_S = 0.5
 SECOND_PARTY_S = 3.0  # of evidence, before a channel is taken for another party; that cannot be undone
 LOOK_S = 0.5
 
@@ -67,7 +66,8 @@ class Follower:
         self._streams, self._channel = Streams(opening), channel
         self._levels: Floats | None = None
         self._held: deque[tuple[float, int, Floats]] = deque()  # the start, rate and samples of the latest blocks
-        self._next_look = FIRST_LOOK_S
+        self._next_look = 0.0
+        self._suspected: list[int] = []
         self.now_s = 0.0
 
     def feed(self, rate: int, samples: Floats) -> Iterator[AnyMessage]:
@@ -115,8 +115,10 @@ class Follower:
         if levels is None or not self._held or len(feeds) >= len(levels):
             return
         new = [group[0] for group in channels.parties(levels) if feeds.keys().isdisjoint(group)]
-        if not last and levels.shape[2] * channels.STEP_S < SECOND_PARTY_S:
-            new = [] if feeds else new[:1]
+        if not last:  # the first instant of a word says little, so two looks must agree
+            new, self._suspected = [channel for channel in new if channel in self._suspected], new
+            if levels.shape[2] * channels.STEP_S < SECOND_PARTY_S:
+                new = [] if feeds else new[:1]
         yield from (self._streams.open(channel, self._held[0][0]) for channel in new)
         yield from self._send(self._held, new)
 
