@@ -17,6 +17,7 @@ from whovox.stages.base import Stage
 from whovox.stages.registry import SLOTS
 
 BUILT_IN = Path(__file__).parent / "pipelines"
+_TOP_KEYS = (*SLOTS, "background", "extends", "hub")
 
 Table = dict[str, Any]
 Settings = Mapping[str, Any] | Iterable[str]
@@ -109,8 +110,10 @@ class Pipeline(msgspec.Struct, frozen=True, dict=True):
                 background = str(_relative(folder, str(value)))
             elif key == "hub":
                 hub = str(value)
+            elif key not in SLOTS and not isinstance(value, dict) and not suggest(key, _TOP_KEYS).endswith("?"):
+                raise UsageError(f"{key} needs a slot: put it under [SLOT] in a file, or write SLOT.{key}")
             elif key not in SLOTS:
-                raise UsageError(f"there is no slot {key!r}{suggest(key, [*SLOTS, 'background', 'extends', 'hub'])}")
+                raise UsageError(f"there is no slot {key!r}{suggest(key, _TOP_KEYS)}")
             elif not isinstance(value, dict):
                 raise UsageError(f"{key} needs an option: {key}.use picks its stage")
             else:
@@ -131,7 +134,7 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Pipeline:
     raw = path.read_bytes()
     try:
         # Windows editors and shells write a byte order mark, and some write UTF-16.
-        document = tomllib.loads(raw.decode("utf-16" if raw.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"))
+        document = _parse(raw.decode("utf-16" if raw.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"))
         if (parent := document.pop("extends", path != built_in["default"] and "default")) is False:
             base = Pipeline(name, {slot: {} for slot in SLOTS})
         else:
@@ -139,8 +142,18 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...]) -> Pipeline:
         return msgspec.structs.replace(base, name=path.stem)._merged(document, path.parent)
     except UnicodeError as error:
         raise UsageError(f"{name} is not UTF-8 text, as TOML must be: save it as UTF-8") from error
-    except (tomllib.TOMLDecodeError, UsageError) as error:
+    except UsageError as error:
         raise UsageError(f"{name}: {error}") from error
+
+
+def _parse(text: str) -> Table:
+    """A faulty line is shown with escapes, as the fault is often a curly quote or a space that is not one."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1 if found else -1]
+        raise UsageError(f"it is not TOML: {error}: {line.strip()[:80]!a}") from error
 
 
 def _merged_table(slot: str, base: Table, changes: Table, folder: Path) -> Table:
@@ -181,4 +194,7 @@ def _configure(slot: str, use: str, config: Any, options: Table) -> Any:
     except msgspec.ValidationError as error:
         if not (found := re.fullmatch(r"(.*) - at `\$\.(\w+).*`", str(error))):
             raise UsageError(f"{slot} stage {use}: {error}") from error
-        raise UsageError(f"{slot}.{found[2]} cannot be {options[found[2]]!r}: {found[1]}") from error
+        value, kind = options[found[2]], msgspec.inspect.type_info(fields[found[2]])
+        choices = [*map(str, getattr(getattr(kind, "type", kind), "values", ()))]
+        why = suggest(str(value), choices) or f": {found[1]}"
+        raise UsageError(f"{slot}.{found[2]} cannot be {value!r}{why}") from error
