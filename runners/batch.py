@@ -121,7 +121,7 @@ def _processes(count: int, work: Work[Any]) -> Iterator[Pool]:
         # In a file, since an argument this large would make the workers start one after another.
         (job := Path(folder, "job")).write_bytes(pickle.dumps(work))
         lifeline, held = Pipe(duplex=False)
-        env = dict.fromkeys([*ONE_THREAD, "TQDM_DISABLE"], "1")
+        env = dict.fromkeys([*ONE_THREAD, "TQDM_DISABLE"], "1") | {"TMPDIR": folder}
         pool = ProcessPoolExecutor(count, initializer=_start, initargs=(job, lifeline), env=env)
         try:
             with _deaf_to_ctrl_c():

@@ -1,6 +1,8 @@
 """Speakers' models held in memory, so that another process or machine can score without the gallery."""
 
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from whovox import __version__
@@ -38,23 +40,25 @@ class Roster(Speakers):
         return {each.name: model for each in speakers if (model := self.members[each.name].models.get(scorer.key))}
 
     def packed(self, scorer: Modeller, pack: Callable[[list[Arrays]], Any]) -> tuple[list[Speaker], Any]:
-        if scorer.key not in self._packed:
+        key = f"{scorer.key} {getattr(scorer, 'config', '')}"  # what is packed may hold on to its scorer
+        if key not in self._packed:
             models = self.models(scorer, list(self._enrolled.values()))
             speakers = [self._enrolled[name] for name in models]
-            self._packed[scorer.key] = speakers, pack(list(models.values())) if models else None
-        packed: tuple[list[Speaker], Any] = self._packed[scorer.key]
+            self._packed[key] = speakers, pack(list(models.values())) if models else None
+        packed: tuple[list[Speaker], Any] = self._packed[key]
         return packed
 
 
 class Portable(NamedTuple):
-    """An assembly that can be pickled: as its pipeline and, if it is to score, everyone's models."""
+    """An assembly that can be pickled: as its pipeline, the user's calibration and, if it is to score, all models."""
 
     assembly: Assembly
     scores: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        members = _members(self.assembly) if self.scores else None
-        return _arrived, (self.assembly.pipeline, _identity(self.assembly), members)
+        members, own = _members(self.assembly) if self.scores else None, self.assembly.context.background.own
+        calibration = {path.name: path.read_bytes() for path in own.glob("*") if path.is_file()} if own else {}
+        return _arrived, (self.assembly.pipeline, _identity(self.assembly), members, calibration)
 
 
 def _members(assembly: Assembly) -> list[Member]:
@@ -72,8 +76,16 @@ def _identity(assembly: Assembly) -> tuple[str, ...]:
     return __version__, assembly.context.background.fingerprint, *(scorer.key for scorer in assembly.scorers)
 
 
-def _arrived(pipeline: Pipeline, identity: tuple[str, ...], members: list[Member] | None) -> Portable:
+def _arrived(
+    pipeline: Pipeline, identity: tuple[str, ...], members: list[Member] | None, calibration: dict[str, bytes]
+) -> Portable:
     assembly = Assembly(pipeline)
+    assembly.context.background.own = None  # not that of whoever runs the worker
+    if calibration:
+        folder = assembly.context.shared("carried calibration", TemporaryDirectory)  # removed with the assembly
+        assembly.context.background.own = Path(folder.name)
+        for name, content in calibration.items():
+            Path(folder.name, name).write_bytes(content)
     if _identity(assembly) != identity:
         raise WhovoxError("a worker has another version of whovox, of the background model or of a stage's file")
     if members is not None:

@@ -88,13 +88,18 @@ class Comparison:
         with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
             writer = csv.writer(file)
             trial_columns = "pipeline draw path start end speaker member target candidates"
-            writer.writerow(f"{trial_columns} status named best score confidence target_score".split())
+            writer.writerow(f"{trial_columns} status named best score confidence target_score runners_up".split())
             for label, result in self.results.items():
                 for trial, answer in zip(result.protocol.trials, result.answers, strict=True):
-                    listed = json.dumps(trial.candidates, ensure_ascii=False) if trial.candidates else None
-                    asked = trial.speaker, int(trial.target is not None), trial.target, listed
+                    asked = trial.speaker, int(trial.target is not None), trial.target, trial.candidates
                     row = label, trial.draw, *trial.clip[:3], *asked, *answer
-                    writer.writerow(None if value == -math.inf else cell(value) for value in row)
+                    writer.writerow(map(_cell, row))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, tuple):
+        return json.dumps(value, ensure_ascii=False) if value else None
+    return None if value == -math.inf else cell(value)
 
 
 def _unscored(result: Result) -> int:

@@ -13,6 +13,7 @@ from whovox.runners.evaluation.protocol import Clip, Protocol, Trial
 from whovox.runners.evaluation.results import Result
 from whovox.runners.pipeline import Pipeline, Settings
 from whovox.runners.roster import Portable, Roster
+from whovox.stages.scoring import Ranker
 
 SPOT_TESTS, SPOT_TRIALS = 4, 4
 
@@ -56,7 +57,7 @@ def evaluate(
 
 def _can_score_once(portable: Portable, tests: Mapping[Clip, Sequence[Trial]]) -> bool:
     """Tries some trials both ways, since a stage may let a speaker's score depend on who else is enrolled."""
-    if not hasattr(portable.assembly.pipeline.filled("identify").config, "shortlist"):
+    if not issubclass(portable.assembly.pipeline.filled("identify").stage, Ranker):
         return False
     repeated = [clip for clip, trials in tests.items() if len(trials) > 1]
     for clip in repeated[:: len(repeated) // SPOT_TESTS + 1]:

@@ -20,6 +20,8 @@ from whovox.runners.inputs import AudioInput
 from whovox.runners.outcomes import Outcomes
 from whovox.runners.roster import Portable, Roster
 
+RUNNERS_UP = 4
+
 Tests = Mapping[Clip, Sequence[Trial]]  # of one file
 
 
@@ -30,6 +32,7 @@ class Answer(NamedTuple):
     score: float  # the best's; minus infinity if nobody was scored
     confidence: float | None
     target_score: float | None  # if the right speaker was among those scored
+    runners_up: tuple[str, ...]
 
     def agrees(self, other: "Answer") -> bool:
         return all(
@@ -55,28 +58,45 @@ def _alone(assembly: Assembly, sent: list[AnyMessage], trial: Trial) -> Answer:
 
 
 def _together(assembly: Assembly, sent: list[AnyMessage], trials: Sequence[Trial]) -> list[Answer]:
-    identify, galleries = assembly.pipeline.filled("identify"), {trial.gallery for trial in trials}
-    shortlist = identify.config.shortlist
-    if len(galleries) > 1:
-        identify = identify._replace(config=replace(identify.config, shortlist=0))
+    config, galleries = assembly.pipeline.filled("identify").config, {trial.gallery for trial in trials}
     enrolled = _show(assembly, frozenset().union(*galleries))
     asked = tuple(sorted({name for trial in trials for name in trial.candidates}))
-    ranked = list(Chain([Host(identify, assembly.context)]).run(_asking(sent, asked)))
-    if len(ranked) != 3 or not isinstance(ranking := ranked[1], Ranking):  # an Open and a Close are the other two
+    ranked = _identify(assembly, _asking(sent, asked), shortlist=config.shortlist if len(galleries) == 1 else 0)
+    if len(rankings := _rankings(ranked)) != 1:
         return [_alone(assembly, sent, trial) for trial in trials]
 
-    sizes = [len(trial.gallery & enrolled) for trial in trials]
-    shortlists = [[each.speaker for each in ranking.candidates if each.speaker in trial.gallery] for trial in trials]
-    shortlists = [names[: shortlist or None] for names in shortlists]
-    wanted = set(asked).union(*shortlists)
-    ranked[1] = replace(ranking, candidates=[each for each in ranking.candidates if each.speaker in wanted])
+    candidates = searched = rankings[0].candidates
+    if len(galleries) > 1 and config.cohort and 0 < config.shortlist < max(map(len, galleries)):
+        searched = _rankings(_identify(assembly, sent, shortlist=0, cohort=0))[0].candidates
+    shortlists = {gallery: _shortlist(gallery, searched, candidates, config.shortlist) for gallery in galleries}
+    wanted = set(asked).union(*shortlists.values())
+    rankings[0].candidates = [each for each in candidates if each.speaker in wanted]
     adapted = list(assembly.chain(["adapt"]).run(ranked))
 
     answers = []
-    for trial, size, names in zip(trials, sizes, shortlists, strict=True):
-        part = [_part(each, set(names), trial, size) if isinstance(each, Ranking) else each for each in adapted]
+    for trial in trials:
+        shortlist, size = shortlists[trial.gallery], len(trial.gallery & enrolled)
+        part = [_part(each, shortlist, trial, size) if isinstance(each, Ranking) else each for each in adapted]
         answers.append(_decide(assembly, _asking(part, trial.candidates), trial))
     return answers
+
+
+def _identify(assembly: Assembly, sent: list[AnyMessage], **options: int) -> list[AnyMessage]:
+    filled = assembly.pipeline.filled("identify")
+    return list(Chain([Host(filled._replace(config=replace(filled.config, **options)), assembly.context)]).run(sent))
+
+
+def _rankings(messages: Iterable[AnyMessage]) -> list[Ranking]:
+    return [each for each in messages if isinstance(each, Ranking)]
+
+
+def _shortlist(gallery: frozenset[str], searched: list[Candidate], ranked: list[Candidate], size: int) -> set[str]:
+    """As `Ranker.rank` picks it: the best of each band before scores are normalised, then the best of those after."""
+    found = set()
+    for narrowband in (False, True):
+        band = [each.speaker for each in searched if each.speaker in gallery and each.narrowband == narrowband]
+        found.update(band[: size or None])
+    return set([each.speaker for each in ranked if each.speaker in found][: size or None])
 
 
 def _part(ranking: Ranking, shortlist: set[str], trial: Trial, gallery_size: int) -> Ranking:
@@ -113,4 +133,5 @@ def _decide(assembly: Assembly, rankings: Iterable[AnyMessage], trial: Trial) ->
         scores[best] if best else -math.inf,
         verdict.confidence,
         scores.get(trial.target or ""),
+        tuple(scores)[1 : 1 + RUNNERS_UP],
     )

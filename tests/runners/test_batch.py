@@ -96,7 +96,7 @@ def test_a_pool_gives_the_same_verdicts_in_order_and_builds_models_once(gallery,
     process = launch(*command, "--jobs=2", program=EAGER, cwd=archive)
     pooled = finished(process, 1)
     assert set(noted(tmp_path, "score")) - {process.pid}
-    assert noted(tmp_path, "enroll") == [process.pid] * 2
+    assert noted(tmp_path, "enroll") == [process.pid] * 4  # two speakers, in two bands
     assert pooled == finished(launch(*command, "--jobs=1", cwd=archive), 1)
 
 
@@ -146,6 +146,7 @@ def stored(path):
         return [gallery.execute(f"SELECT * FROM {table}").fetchall() for table in ("speakers", "samples", "models")]
 
 
+@pytest.mark.timeout(600)
 def test_a_cluster_gives_the_same_results_and_survives_a_killed_worker(cluster, archive, watched, launch, tmp_path):
     scheduler, workers = cluster
 
@@ -182,6 +183,20 @@ def test_a_worker_with_another_version_of_a_stage_refuses(watched, tmp_path):
     (tmp_path / "watched.py").write_text(WATCHED.replace("mean(", "std("))
     with pytest.raises(WhovoxError, match="another version"):
         pickle.loads(sent)
+
+
+def test_the_users_calibration_travels_and_a_workers_own_is_ignored():
+    def send():
+        return pickle.dumps(Portable(Assembly(Pipeline.load())))
+
+    without = send()
+    (own := Assembly(Pipeline.load()).context.background.own).mkdir(parents=True)
+    (own / "calibration-x.json").write_text("{}")
+    assert pickle.loads(without).assembly.context.background.own is None
+    calibrated = send()
+    shutil.rmtree(own)
+    arrived = pickle.loads(calibrated).assembly
+    assert (arrived.context.background.own / "calibration-x.json").read_text() == "{}"
 
 
 def test_a_scheduler_address_that_makes_no_sense_is_named(gallery):

@@ -5,7 +5,7 @@ import pytest
 
 from support import RATE, REPOSITORY, samples_of, write
 from whovox import Whovox
-from whovox.runners.evaluation import Clip, Protocol, Workers, draw_trials, evaluate, read_corpus
+from whovox.runners.evaluation import Clip, Protocol, Workers, draw_trials, evaluate, read_corpus, run
 
 CALLS = """
 class Counted(Means):
@@ -45,6 +45,7 @@ def assert_as_the_product_answers(result, tmp_path):
         best = verdict.candidates[0]
         expected = verdict.status, verdict.speaker, best.speaker, best.score, verdict.confidence
         assert answer[:5] == pytest.approx(expected, abs=1e-3)
+        assert answer.runners_up == tuple(each.speaker for each in verdict.candidates[1:5])
 
 
 @pytest.mark.parametrize(
@@ -57,6 +58,16 @@ def test_draws_and_lists_from_one_set_of_scores_are_the_products_verdicts(voices
     assert result.scored_once
     assert_as_the_product_answers(result, tmp_path)
     assert result.only("list").answers == result.answers[-6:]
+
+
+def test_shortlists_are_those_of_each_draw_although_normalising_reorders_them(voices, monkeypatch):
+    enrolments, tests = read_corpus(voices, test_s=2)
+    protocol = Protocol(enrolments, draw_trials(enrolments, tests, in_set=5, draws=4))
+    answers = []
+    for once in (True, False):
+        monkeypatch.setattr(run, "_can_score_once", lambda *_, once=once: once)
+        answers.append(evaluate(protocol, "default", {"identify.shortlist": 2}, Workers(1)).answers)
+    assert all(one.agrees(other) for one, other in zip(*answers, strict=True))
 
 
 def test_fifty_draws_score_each_test_once(voices, stages):
