@@ -34,22 +34,24 @@ def one_round() -> bytes:
 
 
 def megabytes(runner: psutil.Process) -> float:
-    return float(sum(each.memory_info().rss for each in (runner, *runner.children()))) / 1e6
+    """Without mapped files, whose pages come and go with the system's cache."""
+    return float(sum((used := each.memory_info()).rss - used.shared for each in (runner, *runner.children()))) / 1e6
 
 
 def soak(work: Path, rounds: int) -> bool:
     for voice in VOICES:
         subprocess.run([WHOVOX, "enroll", voice, CLIPS / f"{voice}.opus"], stdout=subprocess.DEVNULL, check=True)
-    audio, memory, key = one_round(), [], paired(work, "soak", Pipeline.load())
-    head("hours", "terminal, MB resident", "server, MB resident")
+    audio, readings, memory, key = one_round(), [], [], paired(work, "soak", Pipeline.load())
+    head("hours", "terminal, median private MB", "server")
     with serving([]) as (server, address), (work / "verdicts").open("w") as output:
         arguments = ["terminal", "-", "--set", f"capture.raw=s16le:{RATE}", "--server", address, "--key", key, "--json"]
         with subprocess.Popen([WHOVOX, *arguments], stdin=subprocess.PIPE, stdout=output) as terminal:
             assert terminal.stdin
             for done in range(1, rounds + 1):
                 terminal.stdin.write(audio)
+                readings.append([megabytes(psutil.Process(terminal.pid)), megabytes(server)])
                 if done % (rounds // 4) == 0:
-                    memory.append([megabytes(psutil.Process(terminal.pid)), megabytes(server)])
+                    memory.append(np.median(readings[-(rounds // 4) :], axis=0))  # the backlog varies
                     row(f"{done * ROUND_S / 3600:g}", *(f"{each:.1f}" for each in memory[-1]))
     by_round: list[list[object]] = [[] for _ in range(rounds)]
     for verdict in map(json.loads, (work / "verdicts").read_text().splitlines()):

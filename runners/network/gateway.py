@@ -54,7 +54,7 @@ class Gateway:
         self._calls: dict[Peer, _Call] = {}
         self._due: dict[_Call, None] = {}  # those with messages waiting, in turn
         self._routes: dict[str, tuple[_Call, Intake]] = {}  # until the stream has left the hub
-        self._streams: defaultdict[str, set[str]] = defaultdict(set)  # the same streams, by key
+        self._intakes: defaultdict[str, set[Intake]] = defaultdict(set)  # the same streams, by key
         self._enrolling: dict[str, tuple[_Call, Intake, Future[Enrolment]]] = {}  # by key
         self._serials: defaultdict[str, count[int]] = defaultdict(count)
         self._news: Callable[[str, bytes, int], News] = lru_cache(REMEMBERED_STREAMS)(lambda *_: News())
@@ -101,14 +101,16 @@ class Gateway:
         # Until every replica has loaded, the first would be given all the streams.
         for call in list(self._due) if self._hub.supervisor.started else ():
             key = call.peer.key
-            share = SHARE - sum(map(self._hub.backlog_of, self._streams[key]))
+            share = SHARE - sum(self._hub.backlog_of(each.stream) * each.weight for each in self._intakes[key])
             if share <= 0 or key in self._enrolling:
                 continue
             messages: list[AnyMessage] = []
             try:
-                while call.waiting and len(messages) < share and key not in self._enrolling:
-                    messages += self._admit(call, call.waiting.popleft())
+                while call.waiting and share > 0 and key not in self._enrolling:
                     call.taken += 1
+                    for message in self._admit(call, call.waiting.popleft()):
+                        messages.append(message)
+                        share -= self._routes[message.stream][1].weight
             except BreachError as breach:
                 self._hub.feed(messages)
                 self.door.dismiss(call.peer, str(breach))
@@ -149,14 +151,14 @@ class Gateway:
         intake = call.streams[start.stream] = Intake(stream, start, self._format)
         if start.enrol is None:
             self._routes[stream] = call, intake
-            self._streams[peer.key].add(stream)
+            self._intakes[peer.key].add(intake)
         return intake
 
     def _answer(self, call: _Call, intake: Intake, message: AnyMessage) -> None:
         peer, start, present = call.peer, intake.start, call.peer in self._calls
         if isinstance(message, Close):
             del self._routes[intake.stream], call.streams[start.stream]
-            self._streams[peer.key].discard(intake.stream)
+            self._intakes[peer.key].discard(intake)
             if present and not intake.ended:  # a stage failed; what the terminal has sent since is not its fault
                 call.strays = 0
                 self._hub.feed([Close(stream=intake.stream)])

@@ -8,6 +8,7 @@ from whovox.bus.link import SEGMENT_BYTES, SEGMENT_FRAMES, End, Lost, Piece, Sta
 from whovox.bus.messages import AnyMessage, Block, Close, Format, Gap, Open, Packet
 
 LARGEST_VALUE = 1e5  # far beyond any cepstrum, and small enough to square
+ORDINARY_FRAMES = 2500  # a segment of up to this many costs a server one unit of work
 
 
 class BreachError(Exception):
@@ -20,6 +21,7 @@ class Intake:
     start: Start
     format: Format
     ended: bool = False
+    weight: int = 1  # the most work that one of its messages may bring, going by its longest segment
     kept: list[AnyMessage] = field(default_factory=list)  # an enrolment, until it ends
     _segment: int | None = None
     _frames: int = 0
@@ -49,6 +51,7 @@ class Intake:
         if self.start.enrol is None and (segment is None or segment != self._segment):
             self._frames = self._bytes = 0
         self._segment, self._frames, self._bytes = segment, self._frames + frames, self._bytes + size
+        self.weight = max(self.weight, 1 + self._frames // ORDINARY_FRAMES)
         if self._frames > SEGMENT_FRAMES or self._bytes > SEGMENT_BYTES:
             raise BreachError(f"a segment may have {SEGMENT_FRAMES} frames and {SEGMENT_BYTES} bytes at most")
 

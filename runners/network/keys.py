@@ -50,7 +50,7 @@ class KeyFile(msgspec.Struct):
         if right not in key.rights:
             how = {"identify": "without --worker", "enroll": "with --enroll", "work": "with --worker"}[right]
             raise UsageError(f"the key {key.name!r} has no right to {right}: pair one {how}")
-        if os.name == "posix" and path.stat().st_mode & 0o007:
+        if os.name == "posix" and path.stat().st_mode & 0o077:
             log.warning("Other users could read %s, so it is being closed to them", path)
             path.chmod(0o600)
         return key
