@@ -19,7 +19,7 @@ BETTER_DB = 3.0  # what a higher channel must gain for it to be listened to
 CLEAN_DB = 40.0  # a peak this far above the noise is as good as any
 LONGEST_DELAY, LONGEST_ECHO = 25, 12  # steps by which a copy, or an echo, may come late
 ECHO_DB = 7.0  # the least by which an echo is weaker than the sound
-FOLLOWING = 0.4  # the correlation that tells an echo from someone who speaks softly
+FOLLOWING = 0.3  # the correlation, beyond what chance gives, that tells an echo from someone who speaks softly
 DECAY_DB = 3.0  # in each step, as in a room that rings for 0.8 s
 SYLLABLE = 6  # steps
 
@@ -68,7 +68,7 @@ def echoes(levels: Floats) -> Mask:
         if _follows(levels[channel], np.delete(levels, channel, axis=0).max(axis=0), listening):
             leak = np.median((own[channel] - others)[listening])
             speaking = others > recent[channel] - ECHO_DB  # and not merely echoing this channel
-            muted[channel] = speaking & (own[channel] < others + min(leak + 2 * ECHO_DB, -ECHO_DB))
+            muted[channel] = speaking & (own[channel] < others + min(leak + ECHO_DB, -ECHO_DB))
     return muted
 
 
@@ -111,14 +111,15 @@ def _aligned(pair: Floats) -> Floats:
 
 def _follows(echo: Floats, sound: Floats, steps: Mask) -> bool:
     """Whether, in these steps, one channel rises and falls as another did a moment before."""
-    at = np.flatnonzero(steps[LONGEST_ECHO + 1 :]) + LONGEST_ECHO
+    at = np.flatnonzero(steps[LONGEST_ECHO + 2 :]) + LONGEST_ECHO
     if len(at) < 2 * SYLLABLE:
         return False
     at = at[:: 1 + len(at) // 1000]
-    moves = (echo[:, at + 1] - echo[:, at]).clip(-15, 15).ravel()
+    moves = (echo[:, at + 2] - echo[:, at]).clip(-15, 15).ravel()
     earlier = at - np.arange(LONGEST_ECHO + 1)[:, None]
-    causes = (sound[:, earlier + 1] - sound[:, earlier]).clip(-15, 15).transpose(1, 0, 2).reshape(len(earlier), -1)
-    return bool((causes @ moves > FOLLOWING * np.linalg.norm(causes, axis=1) * np.linalg.norm(moves)).any())
+    causes = (sound[:, earlier + 2] - sound[:, earlier]).clip(-15, 15).transpose(1, 0, 2).reshape(len(earlier), -1)
+    least = FOLLOWING + 1.5 / np.sqrt(len(at))
+    return bool((causes @ moves > least * np.linalg.norm(causes, axis=1) * np.linalg.norm(moves)).any())
 
 
 def _ringing(levels: Floats) -> Floats:

@@ -14,7 +14,6 @@ from whovox.models.errors import UsageError, WhovoxError, suggest
 APPLICATION_ID = int.from_bytes(b"wvox")
 FORMAT_VERSION = 1
 LONGEST_NAME = 200
-LARGEST_SAMPLE = 900_000_000  # bytes; SQLite takes no row above 10^9
 
 _SCHEMA = (
     "CREATE TABLE speakers (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE)",

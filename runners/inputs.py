@@ -1,6 +1,7 @@
 """What callers hand over as audio: a path, or an array with its rate."""
 
 import io
+import os
 import shutil
 import tempfile
 import weakref
@@ -10,14 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soxr
 
+from whovox.models import channels
 from whovox.models.arrays import Floats
-from whovox.models.errors import UsageError, WhovoxError
-from whovox.models.gallery import LARGEST_SAMPLE, Sample
+from whovox.models.errors import UsageError
+from whovox.models.gallery import Sample
 from whovox.stages.sources.files import Audio, printable
+from whovox.stages.sources.parties import measure
 from whovox.stages.sources.pcm import MOST_CHANNELS, to_floats
 
 ARRAY_LABEL = "array"
+LARGEST_KEPT, LARGEST_EXCERPT = 50_000_000, 30_000_000  # bytes; the excerpt is then 4 to 8 minutes of one channel
+EXCERPT_RATE = 16_000
 
 AudioInput = str | PathLike[str] | np.ndarray
 
@@ -91,13 +97,33 @@ def as_audio(audio: AudioInput, rate: int | None) -> Audio:
 
 
 def as_sample(audio: AudioInput, rate: int | None) -> Sample:
-    """The bytes that the gallery keeps: a file as it is, an array as a WAV file."""
+    """The bytes that the gallery keeps: a file as it is, an array as a WAV file, and of a huge one an excerpt."""
+    label = printable(Path(audio).name) if isinstance(audio, str | PathLike) else f"{ARRAY_LABEL}.wav"
+    if _size(audio) > LARGEST_KEPT:
+        return Sample(label, wav_of(_excerpt(as_audio(audio, rate)), EXCERPT_RATE))
     if not isinstance(audio, str | PathLike):
-        return Sample(f"{ARRAY_LABEL}.wav", wav_of(as_samples(audio), _required(rate)))
-    file = audio if isinstance(audio, Carried | Piped) else Path(audio)
-    if (file.stat().st_size if isinstance(file, Path) else len(file.read_bytes())) > LARGEST_SAMPLE:
-        raise WhovoxError(f"it is larger than {LARGEST_SAMPLE // 10**6} MB; a minute of speech is plenty")
-    return Sample(printable(Path(audio).name), file.read_bytes())
+        return Sample(label, wav_of(as_samples(audio), _required(rate)))
+    return Sample(label, (audio if isinstance(audio, Carried | Piped) else Path(audio)).read_bytes())
+
+
+def _size(audio: AudioInput) -> int:
+    if isinstance(audio, Carried):
+        return len(audio.read_bytes())
+    if isinstance(audio, str | PathLike):
+        return os.stat(audio.file.fileno() if isinstance(audio, Piped) else audio).st_size  # noqa: PTH116
+    return np.asarray(audio).nbytes
+
+
+def _excerpt(audio: Audio) -> Floats:
+    """Evenly spaced blocks of those that have more in them than silence or steady noise."""
+    kept: list[Floats] = []
+    stride, lively = 1, (block for block in audio.read() if channels.parties(measure(*block)))
+    for at, (rate, samples) in enumerate(lively):
+        if at % stride == 0 and (not kept or samples.shape[1] == kept[0].shape[1]):
+            kept.append(soxr.resample(samples, rate, EXCERPT_RATE))
+        if sum(block.nbytes for block in kept) > LARGEST_EXCERPT:
+            kept, stride = kept[::2], stride * 2
+    return np.concatenate(kept or [np.empty((0, 1), np.float32)])
 
 
 def _required(rate: int | None) -> int:

@@ -186,6 +186,9 @@ def test_a_long_recording_shows_progress_and_takes_no_more_memory(vox, tmp_path,
         tracemalloc.stop()
         assert f"/{minutes * 60} " in capsys.readouterr().err
     assert peaks[1] < 1.3 * peaks[0]
+    assert vox.enroll("at length", path).speech_s > 50
+    [kept] = vox.gallery.samples(vox.gallery.speaker("at length"))
+    assert len(kept.data) < path.stat().st_size / 2
 
 
 def test_a_folder_gives_its_audio_and_lists_the_rest(tmp_path):
