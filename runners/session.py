@@ -1,6 +1,6 @@
 """What `import whovox` offers, and what the command line is built on."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -78,11 +78,10 @@ class Whovox:
         rate: int | None = None,
         candidates: Sequence[str] = (),
         channel: int | None = None,
-        watch: Callable[[Iterator[AnyMessage]], Iterable[AnyMessage]] = iter,
     ) -> list[Verdict]:
-        """A verdict for each party. A bad recording gets an `error` verdict. `watch` sees the audio go by."""
+        """A verdict for each party. A bad recording gets an `error` verdict."""
         opening = self.assembly.utterance(label_of(audio), self.enrolled(candidates))
-        return list(self._verdicts(watch(as_audio(audio, rate).streams(opening, channel))))
+        return list(self._verdicts(as_audio(audio, rate).streams(opening, channel)))
 
     def verify(self, name: str, audio: AudioInput, rate: int | None = None, channel: int | None = None) -> Verdict:
         """`identified` if the recording is of this speaker."""
