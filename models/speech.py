@@ -16,8 +16,10 @@ FRAME_S = 0.01
 WIDE_CEPSTRA = 19  # of the wide front end's 80; higher ones follow pitch rather than the vocal tract
 DELTAS = 13  # in `detailed` vectors
 ENCODER_MARGIN = 2  # frames on each side of speech that the encoder hears too
-NARROWBAND_DROP = 5.0  # nats from BELOW_EDGE to ABOVE_EDGE: 99% of wideband speech has under 3.5, telephones over 10
-BELOW_EDGE, ABOVE_EDGE = (slice(*np.searchsorted(fbank.CENTRES_HZ, hz)) for hz in ([2200, 3300], [4500, 6000]))
+# Nats from the middle of the spectrum to either upper range: 95% of wideband speech has about 3 or less, and speech
+# that was once sampled at 14 kHz or lower has 8 or more.
+NARROWBAND_DROP = 5.5
+RANGES = [slice(*np.searchsorted(fbank.CENTRES_HZ, hz)) for hz in ([2200, 3300], [4500, 6000], [7100, 7500])]
 
 Vectors = Literal["dynamic", "static", "detailed"]
 
@@ -81,11 +83,11 @@ class Speech:
 
     @cached_property
     def narrowband(self) -> bool:
-        """Whether the wide front end finds next to nothing above 4 kHz, as in a call or an 8 kHz recording."""
+        """Whether the wide front end finds its upper bands empty, as in a call, an 8 kHz file or a low-rate MP3."""
         if self.limited or not self.wide or not self.mask.any():
             return self.limited
-        below, above = (np.exp(self.bands[self.mask, edge], dtype=float).mean() for edge in (BELOW_EDGE, ABOVE_EDGE))
-        return bool(below > above * np.exp(NARROWBAND_DROP))
+        middle, *upper = (np.exp(self.bands[self.mask, each], dtype=float).mean() for each in RANGES)
+        return bool(middle > min(upper) * np.exp(NARROWBAND_DROP))
 
     @cached_property
     def narrowed(self) -> "Speech":
