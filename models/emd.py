@@ -57,6 +57,8 @@ class Index:
             return np.array(
                 [pot_distance(*one, vectors, weights) for one in zip(self.centroids, self.counts, strict=True)]
             )
+        if len(vectors) == 1:
+            return self._to_one_vector(vectors[0], float(weights[0]))
         from whovox.models import transport
 
         mass = float(weights.sum())
@@ -70,6 +72,15 @@ class Index:
         blocks, order = _blocks(vectors, transport.LANES), np.argsort(found)
         transport.solve_best(self.centroids, self.counts, flows, blocks, weights, mass, order, best, found)
         return found
+
+    def _to_one_vector(self, vector: Floats, weight: float) -> Floats:
+        """A lone vector fills each speaker's centroids nearest first, which spares a short job loading numba."""
+        gaps = (self.centroids[at : at + 128] - vector for at in range(0, len(self.centroids) or 1, 128))
+        costs = np.sqrt(np.concatenate([np.vecdot(gap, gap) for gap in gaps]), dtype=np.float64)
+        order = costs.argsort(axis=1)
+        filled = np.minimum(np.take_along_axis(self.counts, order, 1).cumsum(axis=1), weight)
+        work: Floats = np.vecdot(np.diff(filled, prepend=0), np.take_along_axis(costs, order, 1))
+        return work / np.minimum(self.masses, weight)
 
     @cached_property
     def _grid(self) -> "_Grid":
