@@ -14,7 +14,6 @@ from typing import BinaryIO, Protocol
 
 import msgspec
 import numpy as np
-from filelock import FileLock
 
 from whovox.models import fbank
 from whovox.models.arrays import Arrays, Floats, Mask
@@ -168,6 +167,8 @@ class Background:
             if not path.exists() and not self._training:
                 path = home("cache", name)
             if not path.exists():
+                from filelock import FileLock  # slow to import, and every stage's process comes through here
+
                 home("cache").mkdir(mode=0o700, parents=True, exist_ok=True)
                 with FileLock(home("cache", f"{name}.lock")):  # several processes may want it at once
                     if not path.exists():

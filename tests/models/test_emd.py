@@ -110,7 +110,7 @@ def test_with_nowhere_to_write_beside_the_code_the_compile_is_announced_and_happ
     (tmp_path / "__pycache__").touch()  # a file in the folder's place stops root too
     script = (
         "import transport, whovox.models; whovox.models.transport = transport; from whovox.models.emd import Index;"
-        "print(Index([[[0]], [[5]]], [[1], [1]]).search([[4]], 1))"
+        "print(Index([[[0]], [[5]]], [[1], [1]]).search([[4], [9]], 1))"
     )
     home = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(tmp_path / "home"))
     env = os.environ | home | {"NUMBA_CACHE_DIR": "", "PYTHONPATH": str(tmp_path)}
