@@ -43,7 +43,8 @@ def until_enough(assembly: Assembly, messages: Iterable[AnyMessage]) -> Iterator
     chain, speech_s, quiet_s = assembly.chain(("mfcc", "vad")), 0.0, 0.0
     layout = "{desc} {percentage:3.0f}%|{bar:20}| {n:.0f} of {total:.0f} s of speech"
     log.info("Speak as you usually do, until the bar is full; Ctrl-C stops sooner")
-    with tqdm(total=ENOUGH_S, bar_format=layout, mininterval=0.1 if sys.stderr.isatty() else 2, miniters=0) as bar:
+    interval = 0.1 if sys.stderr.isatty() else 2
+    with tqdm(total=ENOUGH_S, bar_format=layout, mininterval=interval, miniters=0, delay=1e-6) as bar:
         for message in messages:
             yield message
             marks = [each.speech for each in chain.feed(message) if isinstance(each, Block) and each.speech is not None]

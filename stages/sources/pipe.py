@@ -101,6 +101,8 @@ class Pipe(Source):
             if head := self._reader.peek(HEAD):
                 for piece in decode(self._reader, head, name, LIVE_BLOCK_S):
                     self._pieces.put(piece)
+        except WhovoxError as fault:
+            self._pieces.put(WhovoxError(f"{fault}; a pipe cannot carry MP4 or M4A, and raw samples need capture.raw"))
         except Exception as fault:
             self._pieces.put(fault)
         else:
