@@ -17,6 +17,7 @@ TAIL_START = NormalDist().inv_cdf(1 - TAIL)
 TAIL_EXCESS = (
     NormalDist().pdf(TAIL_START) / TAIL - TAIL_START
 )  # how far a normal's tail lies past its start, on average
+CROWDING_FROM, MOST_CROWDING = 1.2, 0.75
 STEADYING = 20.0  # trials' worth of belief that circumstances make no difference
 
 
@@ -28,6 +29,17 @@ def circumstances(speech_s: float, enrolled_s: float, narrowband: bool) -> list[
 def threshold_for(strangers: float, gallery_size: int) -> float:
     """The score that this share of strangers reach with at least one of the gallery's speakers."""
     return -NormalDist().inv_cdf(float(-np.expm1(np.log1p(-strangers) / max(gallery_size, 1))))
+
+
+def crowding(scores: Floats, gallery_size: int) -> float:
+    """What to add to the threshold when even the third or fourth best speaker scores far above chance.
+
+    That happens when the test and the gallery share a microphone unlike any in the cohort, which lifts strangers too.
+    """
+    if len(best := np.sort(scores)[-4:]) < 3:
+        return 0.0
+    by_chance = NormalDist().inv_cdf(1 - (len(best) - 1) / gallery_size)
+    return float(np.clip(best[0] - by_chance - CROWDING_FROM, 0, MOST_CROWDING))
 
 
 class Comparisons(NamedTuple):

@@ -15,7 +15,7 @@ MOST_FRAMES = 4000  # at once, which bounds the network's memory
 
 def network_input(bands: Floats, narrow: bool) -> Floats:
     """Log-mel (frames, 80) without its level; if `narrow`, also without what a telephone line would not carry."""
-    levelled = (bands - bands[:, TELEPHONE].mean()) * np.float32(0.3)
+    levelled: Floats = (bands - bands[:, TELEPHONE].mean()) * np.float32(0.3)
     if narrow:
         levelled[:, TELEPHONE.stop :] = 0
     return levelled

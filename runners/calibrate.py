@@ -10,7 +10,7 @@ import numpy as np
 from whovox.models import calibration
 from whovox.models.arrays import Arrays, Floats, stack
 from whovox.models.background import calibration_path, narrowed_cohort, save_arrays
-from whovox.models.calibration import Calibration, threshold_for
+from whovox.models.calibration import Calibration, crowding, threshold_for
 from whovox.models.errors import UsageError, WhovoxError
 from whovox.models.home import write_private
 from whovox.runners import material
@@ -104,12 +104,14 @@ def _cohorts(assembly: Assembly, corpus: Corpus) -> tuple[dict[str, Arrays], int
 def _rates(trials: Trials, fitted: Calibration | None, config: Calibrated.Config) -> Rates:
     parts, known, _ = trials.comparisons
 
-    def threshold(gallery_size: int) -> float:
-        return threshold_for(config.strangers, gallery_size) if fitted else config.uncalibrated
+    def threshold(gallery: Floats) -> float:
+        if fitted is None:
+            return config.uncalibrated
+        return threshold_for(config.strangers, len(gallery)) + crowding(gallery, len(gallery))
 
     scores: Floats = fitted.scores(parts, known) if fitted else parts[:, -1]
     named, missed = [], []
     for own, others in trials.galleries():
-        named.append(scores[others].max() >= threshold(len(others)))
-        missed += [scores[at] < max(threshold(len(others) + 1), scores[others].max()) for at in own]
+        named.append(scores[others].max() >= threshold(scores[others]))
+        missed += [scores[at] < max(threshold(scores[[at, *others]]), scores[others].max()) for at in own]
     return Rates(float(np.mean(named)), float(np.mean(missed)))

@@ -45,7 +45,8 @@ class Trials(NamedTuple):
     counted: Mask  # all but a speaker's comparisons within one session, when there are enough across sessions
 
     def for_fitting(self) -> Comparisons:
-        return Comparisons(*(column[self.counted] for column in self.comparisons))
+        parts, known, same = self.comparisons
+        return Comparisons(parts[self.counted], known[self.counted], same[self.counted])
 
     def galleries(self) -> Iterator[tuple[Ints, Ints]]:
         """For each test as recorded, its comparisons with its own speaker, and one with each of the others."""

@@ -169,14 +169,13 @@ class TdbuTth(Cohort):
         sums = tagger.sums(test)
         built = tagger.top_bottom_models(models, sums[:, 0], self._passes, self.config.relevance)
         by_tag = np.argsort(np.argsort(-sums[:, 0], kind="stable"))
-        self._compared = self._shift(sums), self._direction(built.means[:, by_tag] - self.universe.tags.means)
-        cosines: Floats = self._compared[1] @ self._compared[0]
-        return cosines
+        heard, modelled = self._shift(sums), self._direction(built.means[:, by_tag] - self.universe.tags.means)
+        cosines: Floats = modelled @ heard
+        return s_norm(cosines, heard, modelled, self.cohort_models()) if self.config.cohort else cosines
 
     def normalised(self, speech: Speech, scores: Floats, models: list[Arrays]) -> Floats:
-        if self.config.measure == "likelihood":
-            return super().normalised(speech, scores, models)
-        return s_norm(scores, *self._compared, self.cohort_models())
+        """Cosines are normalised in `score`, while the models made for this test are at hand."""
+        return super().normalised(speech, scores, models) if self.config.measure == "likelihood" else scores
 
     def cohort_model(self, speech: Speech) -> Arrays:
         if self.config.measure == "likelihood":

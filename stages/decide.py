@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from whovox.bus.messages import Candidate, Ranking, Verdict
 from whovox.models.arrays import Floats
-from whovox.models.calibration import Calibration, circumstances, threshold_for
+from whovox.models.calibration import Calibration, circumstances, crowding, threshold_for
 from whovox.models.errors import UsageError
 from whovox.stages.base import Stage, option
 
@@ -81,14 +81,18 @@ class Calibrated(Decider):
         return naming(verdict, best, verdict.threshold is not None and best.score >= verdict.threshold)
 
     def _calibrated(self, ranking: Ranking, verdict: Verdict, calibration: Calibration) -> Verdict:
-        candidates, rivals = verdict.candidates, len(set(self.opening.candidates)) or ranking.gallery_size
-        scores, known = calibrated_scores(calibration, ranking.speech_s, candidates)
-        order = np.argsort(-scores, kind="stable")
+        scores, known = calibrated_scores(calibration, ranking.speech_s, ranking.candidates)
+        lift = crowding(scores[[each.rank < ranking.gallery_size for each in ranking.candidates]], ranking.gallery_size)
+        asked = self.opening.candidates
+        order = [
+            at for at in np.argsort(-scores, kind="stable") if not asked or ranking.candidates[at].speaker in asked
+        ]
+        choices = len(set(asked)) or ranking.gallery_size
         return replace(
             verdict,
-            candidates=[replace(candidates[at], score=float(scores[at])) for at in order],
-            threshold=threshold_for(self.config.strangers, rivals),
-            confidence=round(float(calibration.probabilities(scores, known, rivals)[order[0]]), 4),
+            candidates=[replace(ranking.candidates[at], score=float(scores[at])) for at in order],
+            threshold=threshold_for(self.config.strangers, choices) + lift,
+            confidence=round(float(calibration.probabilities(scores[order] - lift, known[order], choices)[0]), 4),
         )
 
 
