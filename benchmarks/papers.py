@@ -10,15 +10,18 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import soundfile
 
-from whovox.models.speech import Speech
+from whovox.models import transform
+from whovox.models.background import save_arrays
+from whovox.models.speech import FRAME_S, Speech
 from whovox.runners.assembly import Assembly
 from whovox.runners.corpus import by_speaker
 from whovox.runners.evaluation import Clip, Estimate, Protocol, Workers, draw_trials, evaluate
 from whovox.runners.evaluation.hearing import streams
 from whovox.runners.pipeline import Pipeline
-from whovox.runners.train import train
+from whovox.runners.progress import track
 
 Clips = dict[str, list[Clip]]
 
@@ -81,9 +84,7 @@ def sparse_enrolment(speech: Path, workers: Workers) -> None:
     systems["tdbu-tth on groups"] = ["adapt.literal=false"]
     with tempfile.TemporaryDirectory() as folder:
         pipeline = Pipeline.load("paper-tth", {"background": folder})
-        recordings = longest_recordings(speech, 480)  # those of 30 s or more
-        chosen = random.Random(0).sample(sorted(recordings), 60 + 318)
-        train(pipeline, {name: [Path(recordings[name].path)] for name in chosen}, Path(folder), len(chosen), 30, 0)
+        write_background(Assembly(pipeline), speech)
         protocol = Protocol(enrolments, trials)
         results = {name: evaluate(protocol, pipeline, settings, workers) for name, settings in systems.items()}
         costs = [rescoring_ms(pipeline.changed(systems[name]), enrolments, tests) for name in list(systems)[-2:]]
@@ -100,6 +101,17 @@ def sparse_enrolment(speech: Path, workers: Workers) -> None:
     literal, fast = costs
     print(f"\nA speaker and test: literal {literal:.2f} ms, on groups {fast:.3f} ms: {literal / fast:.0f} times faster")
     print(f"EER on groups less literal: mean {sum(gaps) / len(gaps):+.2f}, from {min(gaps):+.2f} to {max(gaps):+.2f}")
+
+
+def write_background(assembly: Assembly, speech: Path) -> None:
+    """The paper's development set: 378 speakers of 30 s in random order, of whom the first 60 make the UBM."""
+    recordings, background = longest_recordings(speech, 480), assembly.context.background
+    names = sorted(random.Random(0).sample(sorted(recordings), 60 + 318))
+    speakers = [heard(assembly, Clip(recordings[name].path)) for name in track(names, "Reading speakers")]
+    tables = transform.train([(each.frames, each.mask) for each in speakers], background.wide)
+    save_arrays(background.folder / "transform.npz", tables)
+    order = np.random.default_rng(0).permutation(len(speakers))
+    background.save_cohort([speakers[at][: round(30 / FRAME_S)] for at in order])
 
 
 def rescoring_ms(pipeline: Pipeline, enrolments: Clips, tests: dict[str, Clips]) -> float:
