@@ -1,9 +1,10 @@
 """Recording someone's speech to enrol, with a level meter, until there is enough."""
 
 import io
+import itertools
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from tqdm import tqdm
@@ -38,14 +39,15 @@ def record(assembly: Assembly, location: str) -> Piped:
     return Piped(location).drain(io.BytesIO(wav_of(np.concatenate(pieces), assembly.samples.rate)))
 
 
-def until_enough(assembly: Assembly, messages: Iterable[AnyMessage]) -> Iterator[AnyMessage]:
+def until_enough(assembly: Assembly, messages: Iterator[AnyMessage]) -> Iterator[AnyMessage]:
     """One stream of samples, closed once it has had enough speech, or none for a long while."""
     chain, speech_s, quiet_s = assembly.chain(("mfcc", "vad")), 0.0, 0.0
     layout = "{desc} {percentage:3.0f}%|{bar:20}| {n:.0f} of {total:.0f} s of speech"
+    opening = list(itertools.islice(messages, 1))  # nobody is asked to speak before the device is open
     log.info("Speak as you usually do, until the bar is full; Ctrl-C stops sooner")
     interval = 0.1 if sys.stderr.isatty() else 2
-    with tqdm(total=ENOUGH_S, bar_format=layout, mininterval=interval, miniters=0, delay=1e-6) as bar:
-        for message in messages:
+    with tqdm(total=ENOUGH_S, bar_format=layout, mininterval=interval, miniters=0) as bar:
+        for message in itertools.chain(opening, messages):
             yield message
             marks = [each.speech for each in chain.feed(message) if isinstance(each, Block) and each.speech is not None]
             if isinstance(message, Block):

@@ -25,7 +25,6 @@ def open_audio(file: Any, head: bytes, live: bool = False) -> av.container.Input
         options |= {"max_probe_packets": "0", "analyzeduration": "1"} | ({} if live else {"max_size": "16384"})
         if head.startswith(b"RIFF") and int.from_bytes(head[4:8], "little") >= UNKNOWN_LENGTH:
             options["ignore_length"] = "1"
-    container: av.container.InputContainer
     try:
         container = av.open(file, "r", "wav" if is_wav else None, container_options=options, metadata_errors="ignore")
     except av.FFmpegError as error:
@@ -36,6 +35,7 @@ def open_audio(file: Any, head: bytes, live: bool = False) -> av.container.Input
     if not container.streams.audio:
         container.close()
         raise WhovoxError("it has no audio in it")
+    assert isinstance(container, av.container.InputContainer)
     return container
 
 

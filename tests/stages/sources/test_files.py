@@ -15,7 +15,7 @@ import soxr
 from clients import OPENING, delayed, ffmpeg, heard
 from support import CONVERSATION, JOHN, LJSPEECH, RATE, TURNS, samples_of, turn, whovox, whovox_json, write
 from whovox import Whovox, WhovoxError
-from whovox.runners import archives, corpus, progress
+from whovox.runners import archives, corpus, inputs, progress
 from whovox.runners.batch import Workers
 from whovox.stages.sources.files import Audio
 
@@ -175,7 +175,7 @@ def test_a_long_recording_shows_progress_and_takes_no_more_memory(vox, tmp_path,
     monkeypatch.setattr(progress, "QUIET_S", 0)
     peaks, minute = [], np.resize(samples_of(JOHN), 60 * RATE)
     vox.identify(minute, RATE)
-    for minutes in (11, 33):
+    for minutes in (11, 22):
         with soundfile.SoundFile(path := tmp_path / "long.wav", "w", RATE, 1) as file:
             for _ in range(minutes):
                 file.write(minute)
@@ -185,10 +185,17 @@ def test_a_long_recording_shows_progress_and_takes_no_more_memory(vox, tmp_path,
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert f"/{minutes * 60} " in capsys.readouterr().err
-    assert peaks[1] < 1.3 * peaks[0]
-    assert vox.enroll("at length", path).speech_s > 50
-    [kept] = vox.gallery.samples(vox.gallery.speaker("at length"))
-    assert len(kept.data) < path.stat().st_size / 2
+    assert peaks[1] < 1.15 * peaks[0]
+
+
+def test_of_a_huge_enrolment_only_some_of_the_speech_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "LARGEST_KEPT", 2_000_000)
+    monkeypatch.setattr(inputs, "LARGEST_EXCERPT", 1_500_000)
+    path = write(tmp_path / "huge.wav", np.pad(samples_of(JOHN), 60 * RATE))
+    with Whovox() as vox:
+        assert vox.enroll("john", path).speech_s > 10
+        assert len(vox.gallery.samples(vox.gallery.speaker("john"))[0].data) < 1_500_000
+        assert vox.identify(turn(1), RATE).speaker == "john"
 
 
 def test_a_folder_gives_its_audio_and_lists_the_rest(tmp_path):
