@@ -21,6 +21,8 @@ def threshold(power: Floats, alpha: float, contrast: float) -> float:
     if not len(audible):
         return np.inf
     low, high = (float(audible[round(share * (len(audible) - 1))]) for share in (0.10, 0.95))
+    if high - low < contrast:  # speech that has just begun after long steady noise still lies above P95
+        high = float(audible[-min(len(audible), SMOOTHING)])
     return low + alpha * (high - low) if high - low >= contrast else np.inf
 
 

@@ -152,10 +152,7 @@ class _Utterance:
 
     def _mark(self, power: Floats) -> tuple[Mask, Mask]:
         alpha, contrast = self._config.alpha, self._config.contrast_db
-        varying = activity.varying(power, contrast)
-        # A little speech in a long steady recording lies above P95, so only what varies sets the threshold then.
-        limit = activity.threshold(power if varying.mean() > 0.5 else power[varying], alpha, contrast)
-        marks = (power > limit) & varying
+        marks = (power > activity.threshold(power, alpha, contrast)) & activity.varying(power, contrast)
         segmenter = Segmenter(round(self._config.hangover_s / FRAME_S), np.inf)
         in_segment = np.zeros(len(power), bool)
         for start, stop, _ in segmenter.feed(marks):
