@@ -89,8 +89,8 @@ def _cut(message: AnyMessage, size: int) -> list[AnyMessage]:
 def _agree(ours: list[Verdict], theirs: list[Verdict]) -> bool:
     """Scores may differ by the rounding of float32 sums."""
     outcomes = [[(each.start, each.end, each.status, each.speaker) for each in side] for side in (ours, theirs)]
-    scores = [[candidate.score for each in side for candidate in each.candidates] for side in (ours, theirs)]
-    return outcomes[0] == outcomes[1] and len(scores[0]) == len(scores[1]) and np.allclose(*scores, atol=1e-3)
+    first, second = ([candidate.score for each in side for candidate in each.candidates] for side in (ours, theirs))
+    return outcomes[0] == outcomes[1] and len(first) == len(second) and np.allclose(first, second, atol=1e-3)
 
 
 def _require(holds: bool, fault: str) -> None:

@@ -79,8 +79,8 @@ class Index:
         costs = np.sqrt(np.concatenate([np.vecdot(gap, gap) for gap in gaps]), dtype=np.float64)
         order = costs.argsort(axis=1)
         filled = np.minimum(np.take_along_axis(self.counts, order, 1).cumsum(axis=1), weight)
-        work: Floats = np.vecdot(np.diff(filled, prepend=0), np.take_along_axis(costs, order, 1))
-        return work / np.minimum(self.masses, weight)
+        work = np.vecdot(np.diff(filled, prepend=0), np.take_along_axis(costs, order, 1))
+        return np.asarray(work / np.minimum(self.masses, weight))
 
     @cached_property
     def _grid(self) -> "_Grid":

@@ -41,7 +41,8 @@ def follow(connection: Connection) -> Iterator[Event]:
             yield {"type": "verdict", "stream": body.stream, **body.as_dict()}
         elif isinstance(body, Gap) and topic == picture:
             yield {"type": "gap", "stream": body.stream, "start": body.start, "end": body.end}
-        elif isinstance(body, Close) and topic == picture and streams.pop(body.stream, None):
+        elif isinstance(body, Close) and topic == picture and body.stream in streams:
+            del streams[body.stream]
             yield {"type": "close", "stream": body.stream}
         elif isinstance(body, Block | Packet) and (stream := streams.get(body.stream)):
             yield stream.draw(body, topic == picture, topic == marks)
