@@ -24,6 +24,8 @@ def scores(verdict):
 @pytest.mark.parametrize(("slot", "use"), IDENTIFIERS + ADAPTERS)
 def test_every_system_runs_in_every_pipeline_and_ranks_the_speaker_first(gallery, pipeline, slot, use):
     few = {} if use == "none" else {f"{slot}.cohort": 5}
+    if slot == "adapt" and use != "none":
+        few["adapt.mixtures"] = 8  # a quicker UBM
     with Whovox(gallery, pipeline, {f"{slot}.use": use, **few}) as vox:
         for index in (0, 1):
             assert vox.identify(turn(index), rate=RATE).candidates[0].speaker == TURNS[index][0]
