@@ -1,8 +1,10 @@
 """Where the voice changes, from the speaker encoder's steps.
 
 Steps are scaled to unit length. A run of them is worth |sum|² / length, which is what its mean explains of their
-energy, and a cut is made only if it adds more than PENALTY to the worth of the whole.
+energy, and a cut is made only if it adds more than a penalty to the worth of the whole.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,25 +13,29 @@ from whovox.models.encoder import SIZE, STRIDE, Encoder
 from whovox.models.normalise import unit
 from whovox.models.speech import Speech
 
-PENALTY = 10.5  # chosen on background speakers that the encoder has not heard
 SHORTEST = 25  # steps in a turn: a second of speech
 GRID = 2  # steps between the places where a cut may fall
 
 # Following live is quicker to believe in a change, since a false one costs only an early ranking.
-LIVE_PENALTY, LIVE_SHORTEST = 7.0, 15
+LIVE_DISCOUNT, LIVE_SHORTEST = 0.7, 15
 MEMORY = 150  # steps in which it looks for one
 CONTEXT = 32  # frames heard again before new ones, so that the encoder does not start cold
 
 
-def cuts(speech: Speech, encoder: Encoder) -> list[int]:
+def fit_penalty(monologues: Sequence[Speech], encoder: Encoder) -> float:
+    """What the best cut is worth in all but a tenth of these. It varies twofold from one encoder to the next."""
+    return float(np.percentile([_best_cut(each.steps(encoder).vectors, SHORTEST)[1] for each in monologues], 90))
+
+
+def cuts(speech: Speech, encoder: Encoder, penalty: float) -> list[int]:
     """The frames at which a segment's second and later turns begin."""
     if speech.mask.sum() < 2 * SHORTEST * STRIDE:
         return []
     steps = (speech.narrowed if speech.narrowband else speech).steps(encoder)
-    return [int(steps.frames[step]) for step in changes(steps.vectors)]
+    return [int(steps.frames[step]) for step in changes(steps.vectors, penalty)]
 
 
-def changes(steps: Floats) -> list[int]:
+def changes(steps: Floats, penalty: float) -> list[int]:
     """The steps at which the second and later turns begin: the best partition, by dynamic programming."""
     if len(steps) < 2 * SHORTEST:
         return []
@@ -38,7 +44,7 @@ def changes(steps: Floats) -> list[int]:
     products = sums @ sums.T
     energies = np.diag(products)
     lengths = places[:, None] - places
-    worth = (energies[:, None] + energies - 2 * products) / np.maximum(lengths, 1) - PENALTY
+    worth = (energies[:, None] + energies - 2 * products) / np.maximum(lengths, 1) - penalty
     worth[lengths < SHORTEST] = -np.inf
     best, previous = np.zeros(len(places)), [0]
     for stop in range(1, len(places)):
@@ -60,7 +66,7 @@ class Follower:
         self._vectors: Floats = np.empty((0, SIZE), np.float32)
         self._frames: Ints = np.empty(0, int)
 
-    def hears_change(self, speech: Speech, encoder: Encoder) -> bool:
+    def hears_change(self, speech: Speech, encoder: Encoder, penalty: float) -> bool:
         """Given the segment so far. Only its new frames go through the encoder."""
         heard, self._heard = max(self._heard, len(speech.mask) - MEMORY * STRIDE), len(speech.mask)
         if not speech.mask[heard:].any():
@@ -70,21 +76,22 @@ class Follower:
         fresh = first + steps.frames >= heard
         self._vectors = np.concatenate([self._vectors, steps.vectors[fresh]])[-MEMORY:]
         self._frames = np.concatenate([self._frames, first + steps.frames[fresh]])[-MEMORY:]
-        if change := _best_change(self._vectors):
+        change, gain = _best_cut(self._vectors, LIVE_SHORTEST)
+        if changed := gain > LIVE_DISCOUNT * penalty:
             self._vectors, self._frames = self._vectors[change:], self._frames[change:]
             self.start = int(self._frames[0])
-        return bool(change)
+        return changed
 
 
-def _best_change(steps: Floats) -> int | None:
-    """The best single cut, if it is worth LIVE_PENALTY."""
-    before = np.arange(SHORTEST, len(steps) - LIVE_SHORTEST + 1)
+def _best_cut(steps: Floats, shortest_after: int) -> tuple[int, float]:
+    """The best single cut, and what it adds."""
+    before = np.arange(SHORTEST, len(steps) - shortest_after + 1)
     if not len(before):
-        return None
+        return 0, 0.0
     sums = _running_sums(steps)
     surprise = sums[before] - np.outer(before / len(steps), sums[-1])
     gains = np.einsum("ij,ij->i", surprise, surprise) * len(steps) / (before * (len(steps) - before))
-    return int(before[gains.argmax()]) if gains.max() > LIVE_PENALTY else None
+    return int(before[gains.argmax()]), float(gains.max())
 
 
 def _running_sums(steps: Floats) -> Floats:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from whovox.bus.messages import Block, Packet, Ranking
 from whovox.models import turns
-from whovox.models.arrays import Ints
+from whovox.models.arrays import Arrays, Ints
 from whovox.models.encoder import Encoder
 from whovox.models.speech import Speech
 from whovox.stages.base import option
@@ -43,6 +43,11 @@ class Identifier(Ranker):
         self._interim: Ranking | None = None
         self._next_interim, self._next_look = INTERIM_FRAMES, 0
 
+    def prepare_background(self) -> None:
+        super().prepare_background()
+        if encoder := self._turn_encoder:
+            self._penalty(encoder)
+
     def process(self, message: Block | Packet) -> Iterator[Ranking]:
         self._segment = message.segment or 0
         self._receiver.add(message)
@@ -55,7 +60,7 @@ class Identifier(Ranker):
     def flush(self) -> Iterator[Ranking]:
         if self._segment is not None:
             speech, encoder = self._receiver.speech(), None if self.opening.whole else self._turn_encoder
-            cuts = turns.cuts(speech, encoder) if encoder else []
+            cuts = turns.cuts(speech, encoder, self._penalty(encoder)) if encoder else []
             for start, stop in pairwise([0, *cuts, len(speech.mask)]):
                 spoken = start + np.flatnonzero(speech.mask[start:stop])
                 turn = self._turn(spoken, final=True, last=stop == len(speech.mask))
@@ -66,10 +71,18 @@ class Identifier(Ranker):
     def _turn_encoder(self) -> Encoder | None:
         return self.context.background.encoder if self.config.turns else None
 
+    def _penalty(self, encoder: Encoder) -> float:
+        background = self.context.background
+
+        def build() -> Arrays:
+            return {"penalty": np.array(turns.fit_penalty(background.cohort, encoder))}
+
+        return float(background.derived("turns", build)["penalty"])
+
     def _follow(self, speech: Speech) -> Iterator[Ranking]:
         """An interim ranking of the current voice. While there is no cause for doubt, the last one is repeated."""
         encoder = self._turn_encoder
-        if encoder and self._follower.hears_change(speech, encoder):
+        if encoder and self._follower.hears_change(speech, encoder, self._penalty(encoder)):
             self._interim = None
         voice = self._follower.start + np.flatnonzero(speech.mask[self._follower.start :])
         if len(voice) < FIRST_LOOK:

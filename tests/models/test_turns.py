@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from whovox.models import turns
 from whovox.models.normalise import unit
 
+PENALTY = 10
+
 
 def voices(lengths, seed=0, noise=1.0):
     rng = np.random.default_rng(seed)
@@ -15,12 +17,12 @@ def voices(lengths, seed=0, noise=1.0):
 
 
 def test_finds_each_change():
-    assert turns.changes(voices([60, 80, 50, 120], noise=0.5)) == pytest.approx([60, 140, 190], abs=turns.GRID)
+    assert turns.changes(voices([60, 80, 50, 120], noise=0.5), PENALTY) == pytest.approx([60, 140, 190], abs=turns.GRID)
 
 
 @pytest.mark.parametrize("length", [0, 1, 49, 50, 51, 3000])
 def test_one_voice_is_one_turn(length):
-    assert turns.changes(voices([length])) == []
+    assert turns.changes(voices([length]), PENALTY) == []
 
 
 @settings(max_examples=25)
@@ -32,8 +34,8 @@ def test_no_other_partition_is_worth_more(lengths, seed):
         runs = [unit(steps[start:stop]) for start, stop in pairwise([0, *cuts, len(steps)])]
         if cuts and min(map(len, runs)) < turns.SHORTEST:
             return -np.inf
-        return sum((run.sum(axis=0) ** 2).sum() / len(run) - turns.PENALTY for run in runs)
+        return sum((run.sum(axis=0) ** 2).sum() / len(run) - PENALTY for run in runs)
 
     places = range(turns.GRID, len(steps), turns.GRID)
     best = max(worth(cuts) for count in range(3) for cuts in combinations(places, count))
-    assert worth(turns.changes(steps)) == pytest.approx(best)
+    assert worth(turns.changes(steps, PENALTY)) == pytest.approx(best)
