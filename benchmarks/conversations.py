@@ -93,8 +93,8 @@ def measure(corpus: Path, recording: str, pipeline: str = "default", settings: S
 
 
 def split_monologues(corpus: Path, pipeline: str = "default", settings: Sequence[str] = ()) -> float:
-    """The share of one reader's segments that come out as more than one turn."""
-    with enrolled([], pipeline, settings) as whovox:
+    """The share of one reader's segments that come out as more than one turn; half of the readers are enrolled."""
+    with enrolled(readers(corpus)[::2], pipeline, settings) as whovox:
         runs = [list(whovox.run(read(reader, "cross")[0], RATE)) for reader in readers(corpus)]
     split = sum(len({verdict.segment for verdict in run if not verdict.last}) for run in runs)
     return split / sum(verdict.last for run in runs for verdict in run)

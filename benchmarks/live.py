@@ -43,9 +43,9 @@ def first_verdicts(corpus: Path, recording: str, pipeline: str = "default", sett
 
 
 def _first_verdict(whovox: Whovox, name: str, samples: np.ndarray, spoken: np.ndarray) -> float:
-    # A second or so of the room comes first, so that speech starts anywhere in a block.
-    quiet = samples.reshape(-1, HOP)[~spoken]
-    lead = np.resize(quiet[np.argsort(quiet.std(axis=1))[: len(quiet) // 2]], RATE + len(quiet) % 16 * HOP)
+    # A second or so of hiss at the level of the pauses comes first, so that speech starts anywhere in a block.
+    rng, level = np.random.default_rng(spoken.sum()), np.percentile(samples.reshape(-1, HOP).std(axis=1), 10)
+    lead = rng.normal(0, level, RATE + rng.integers(RATE // 2)).astype(np.float32)
     audio = np.concatenate([lead, samples[spoken.argmax() * HOP :][:PATIENCE]])
     listener, block = whovox.listener(RATE), round(LIVE_BLOCK_S * RATE)
     for stop in range(block, len(audio), block):

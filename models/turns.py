@@ -15,6 +15,7 @@ from whovox.models.speech import Speech
 
 SHORTEST = 25  # steps in a turn: a second of speech
 GRID = 2  # steps between the places where a cut may fall
+DOUBTFUL = 0.8  # the share of the penalty that a cut must be worth to be considered at all
 
 # Following live is quicker to believe in a change, since a false one costs only an early ranking.
 LIVE_DISCOUNT, LIVE_SHORTEST = 0.7, 15
@@ -27,12 +28,16 @@ def fit_penalty(monologues: Sequence[Speech], encoder: Encoder) -> float:
     return float(np.percentile([_best_cut(each.steps(encoder).vectors, SHORTEST)[1] for each in monologues], 90))
 
 
-def cuts(speech: Speech, encoder: Encoder, penalty: float) -> list[int]:
-    """The frames at which a segment's second and later turns begin."""
+def cuts(speech: Speech, encoder: Encoder, penalty: float) -> dict[int, bool]:
+    """The frames at which the voice seems to change, and whether each change is beyond doubt."""
     if speech.mask.sum() < 2 * SHORTEST * STRIDE:
-        return []
+        return {}
     steps = (speech.narrowed if speech.narrowband else speech).steps(encoder)
-    return [int(steps.frames[step]) for step in changes(steps.vectors, penalty)]
+    bounds = [0, *changes(steps.vectors, DOUBTFUL * penalty), len(steps.vectors)]
+    return {
+        int(steps.frames[at]): _best_cut(steps.vectors[start:stop], SHORTEST)[1] > penalty
+        for start, at, stop in zip(bounds, bounds[1:], bounds[2:], strict=False)
+    }
 
 
 def changes(steps: Floats, penalty: float) -> list[int]:

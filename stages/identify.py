@@ -1,6 +1,7 @@
 """The base of the identify slot: gathers each segment, follows the voice as it grows, and ranks each of its turns."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, ClassVar
 
@@ -59,13 +60,22 @@ class Identifier(Ranker):
 
     def flush(self) -> Iterator[Ranking]:
         if self._segment is not None:
-            speech, encoder = self._receiver.speech(), None if self.opening.whole else self._turn_encoder
-            cuts = turns.cuts(speech, encoder, self._penalty(encoder)) if encoder else []
-            for start, stop in pairwise([0, *cuts, len(speech.mask)]):
-                spoken = start + np.flatnonzero(speech.mask[start:stop])
-                turn = self._turn(spoken, final=True, last=stop == len(speech.mask))
-                yield self.rank(speech[start:stop] if cuts else speech, turn)
+            yield from self._rank_turns(self._receiver.speech())
         self._reset()
+
+    def _rank_turns(self, speech: Speech) -> list[Ranking]:
+        """A doubtful cut stands only if the best speakers on its two sides differ."""
+
+        @cache
+        def ranked(start: int, stop: int) -> Ranking:
+            turn = self._turn(start + np.flatnonzero(speech.mask[start:stop]), final=True, last=stop == end)
+            return self.rank(speech[start:stop] if cuts else speech, turn)
+
+        end, encoder = len(speech.mask), None if self.opening.whole else self._turn_encoder
+        cuts = turns.cuts(speech, encoder, self._penalty(encoder)) if encoder else {}
+        best = [[each.speaker for each in ranked(*span).candidates[:1]] for span in pairwise([0, *cuts, end])]
+        kept = [at for at, (before, after) in zip(cuts, pairwise(best), strict=True) if cuts[at] or before != after]
+        return [ranked(*span) for span in pairwise([0, *kept, end])]
 
     @property
     def _turn_encoder(self) -> Encoder | None:
