@@ -10,16 +10,14 @@ import numpy as np
 
 from whovox.models import fbank
 from whovox.models.arrays import Floats, Ints, Mask
-from whovox.models.encoder import STRIDE, TELEPHONE, Encoder
+from whovox.models.encoder import STRIDE, TELEPHONE, WIDEBAND, Encoder
 
 FRAME_S = 0.01
 WIDE_CEPSTRA = 19  # of the wide front end's 80; higher ones follow pitch rather than the vocal tract
 DELTAS = 13  # in `detailed` vectors
 ENCODER_MARGIN = 2  # frames on each side of speech that the encoder hears too
-# Nats from the middle of the spectrum to either upper range: 95% of wideband speech has about 3 or less, and speech
-# that was once sampled at 14 kHz or lower has 8 or more.
-NARROWBAND_DROP = 5.5
-RANGES = [slice(*np.searchsorted(fbank.CENTRES_HZ, hz)) for hz in ([2200, 3300], [4500, 6000], [7100, 7500])]
+NARROWBAND_DROP = 6.0  # nats from MIDDLE to TOP; speech that was once sampled at 12 kHz or lower has 8 or more
+MIDDLE, TOP = slice(*np.searchsorted(fbank.CENTRES_HZ, [2200, 3300])), slice(WIDEBAND.stop - 2, WIDEBAND.stop)
 
 Vectors = Literal["dynamic", "static", "detailed"]
 
@@ -33,9 +31,13 @@ def deltas(frames: Floats) -> Floats:
 class Steps(NamedTuple):
     """The encoder's output for each 40 ms of speech."""
 
-    vectors: Floats  # the average of any run of these embeds the voice in it
+    vectors: Floats  # alike while the voice stays the same
     voice: Floats  # the log odds that the sound is a voice
+    units: Floats  # what `Encoder.embed` takes
     frames: Ints  # where each step begins
+
+    def moved(self, frames: int) -> "Steps":
+        return self._replace(frames=self.frames + frames)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class Speech:
         if steps := vars(self).get("_steps"):
             start, stop, _ = rows.indices(len(self.frames))
             if (inside := (steps.frames >= start) & (steps.frames < stop)).any():
-                vars(part)["_steps"] = Steps(steps.vectors[inside], steps.voice[inside], steps.frames[inside] - start)
+                vars(part)["_steps"] = Steps(*(column[inside] for column in steps.moved(-start)))
         return part
 
     @property
@@ -86,8 +88,8 @@ class Speech:
         """Whether the wide front end finds its upper bands empty, as in a call, an 8 kHz file or a low-rate MP3."""
         if self.limited or not self.wide or not self.mask.any():
             return self.limited
-        middle, *upper = (np.exp(self.bands[self.mask, each], dtype=float).mean() for each in RANGES)
-        return bool(middle > min(upper) * np.exp(NARROWBAND_DROP))
+        middle, top = (np.exp(self.bands[self.mask, each], dtype=float).mean() for each in (MIDDLE, TOP))
+        return bool(middle > top * np.exp(NARROWBAND_DROP))
 
     @cached_property
     def narrowed(self) -> "Speech":
@@ -103,7 +105,7 @@ class Speech:
         if "_steps" not in vars(self):
             if self.cuts:
                 starts = zip(self.recordings, (0, *self.cuts), strict=True)
-                parts = [(*(each := part.steps(encoder))[:2], each.frames + at) for part, at in starts if part.seconds]
+                parts = [part.steps(encoder).moved(at) for part, at in starts if part.seconds]
                 vars(self)["_steps"] = Steps(*map(np.concatenate, zip(*parts, strict=True)))
             else:
                 near = np.convolve(self.mask, np.ones(2 * ENCODER_MARGIN + 1))[ENCODER_MARGIN:-ENCODER_MARGIN]
@@ -124,7 +126,7 @@ class Speech:
         if not self.wide:
             cepstra, energy = self.frames[:, :-2], self.frames[:, -1:]
         else:
-            frames = self.bands @ _telephone_cosines() if self.limited else self.frames[:, : fbank.BANDS // 2]
+            frames = self.bands @ _cosines(self.limited)
             cepstra, energy = frames[:, 1 : None if kind == "detailed" else WIDE_CEPSTRA + 1], frames[:, :1]
         if kind == "dynamic":
             cepstra = np.hstack([cepstra - cepstra.mean(axis=0), deltas(np.hstack([cepstra, energy]))])
@@ -134,10 +136,11 @@ class Speech:
 
 
 @cache
-def _telephone_cosines() -> Floats:
-    """From log-mel to the first cepstra of the telephone band alone, short of the edge where lines differ most."""
-    count = TELEPHONE.stop - TELEPHONE.start - 2
+def _cosines(limited: bool) -> Floats:
+    """From log-mel to the first cepstra of the bands in use. Lines differ at their upper edge, so that is left out."""
+    used = slice(TELEPHONE.start, TELEPHONE.stop - 2) if limited else WIDEBAND
+    count = used.stop - used.start
     cosines = np.zeros((fbank.BANDS, count // 2 + 2), np.float32)
     angles = np.pi * np.outer(np.arange(count) + 0.5, np.arange(cosines.shape[1])) / count
-    cosines[TELEPHONE][:count] = np.cos(angles) * np.sqrt(2 / count)
+    cosines[used] = np.cos(angles) * np.sqrt(2 / count)
     return cosines

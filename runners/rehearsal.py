@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whovox.bus.messages import Ranking
-from whovox.models.arrays import Ints, Mask
+from whovox.models.arrays import Arrays, Ints, Mask
 from whovox.models.calibration import Comparisons, circumstances
 from whovox.models.errors import WhovoxError
 from whovox.models.fbank import RATE
@@ -40,6 +40,7 @@ class Clip(NamedTuple):
 class Trials(NamedTuple):
     comparisons: Comparisons
     tests: Ints  # which test each comparison is of
+    channels: Ints  # the test's
     plain: Mask  # both sides are as recorded
     first: Mask  # the enrolment is from its speaker's first session
     counted: Mask  # all but a speaker's comparisons within one session, when there are enough across sessions
@@ -62,9 +63,9 @@ class Rehearsal:
     def __init__(self, assembly: Assembly, corpus: Corpus) -> None:
         self._enrolments: list[Clip] = []
         self._tests: list[Clip] = []
-        self._members: list[Member] = []
+        self._models: dict[int, dict[str, Arrays]] = {}
         rng, enrol_s, test_s = np.random.default_rng(0), cycle(ENROL_S), cycle(TEST_S)
-        for name in track(sorted(corpus), "Enrolling"):
+        for name in track(sorted(corpus), "Reading speakers"):
             sessions = islice(material.sessions(corpus[name], *SESSION_S), MOST_SESSIONS)
             for session, samples in enumerate(each for each in sessions if len(each) > RATE):
                 copies = samples, sounds.by_telephone(samples, rng), sounds.from_afar(samples, rng)
@@ -72,8 +73,8 @@ class Rehearsal:
                 for channel, copy in enumerate(copies):
                     speech = material.hear(assembly, copy)
                     half = len(speech.mask) // 2
-                    if channel != ROOM:
-                        self._enrol(assembly, Clip(name, session, channel, speech[: min(half, enrol_frames)]))
+                    if channel != ROOM and (enrolment := speech[: min(half, enrol_frames)]).seconds >= 2:
+                        self._enrolments.append(Clip(name, session, channel, enrolment))
                     for _ in range(TESTS * (4 if len(corpus) < FEW else 1)):
                         length = round(next(test_s) / FRAME_S)
                         start = half + int(rng.integers(max(1, half - length)))
@@ -83,13 +84,13 @@ class Rehearsal:
 
     def run(self, assembly: Assembly) -> Trials:
         stages: dict[str, Any] = assembly.probe()
-        roster = assembly.context.speakers = Roster(self._members)
+        roster = assembly.context.speakers = Roster(list(self._members(assembly)))
         peers, rows, parts, known = _peer_groups({clip.speaker for clip in self._enrolments}), [], [], []
         order = sorted(enumerate(self._tests), key=lambda pair: (peers.get(pair[1].speaker, ""), pair[1].channel))
         for number, test in track(order, "Scoring trials"):
             roster.show(self._rivals(test, peers))
             turn = Ranking(stream="0", segment=0, start=0, end=0, final=True)
-            for ranking in stages["adapt"].process(stages["identify"].rank(test.speech, turn)):
+            for ranking in stages["adapt"].process(stages["identify"].rank(test.speech[:], turn)):
                 for each in ranking.candidates:
                     enrolment = self._enrolments[int(each.speaker)]
                     same, plain = enrolment.speaker == test.speaker, enrolment.channel == test.channel == AS_RECORDED
@@ -101,14 +102,15 @@ class Rehearsal:
         if not is_same.any() or is_same.all():
             raise WhovoxError("these recordings have too little speech to calibrate on")
         counted = ~is_same | across | ((is_same & across).sum() < is_same.sum() / 3)
-        return Trials(Comparisons(np.array(parts), np.array(known), is_same), tests, is_plain, first, counted)
+        channels = np.array([test.channel for test in self._tests])[tests]
+        return Trials(Comparisons(np.array(parts), np.array(known), is_same), tests, channels, is_plain, first, counted)
 
-    def _enrol(self, assembly: Assembly, clip: Clip) -> None:
-        if clip.speech.seconds >= 2:
-            number = len(self._members)
-            speaker = Speaker(str(number), 1, clip.speech.seconds, id=number, stamp=number)
-            self._members.append(Member(speaker, {each.key: each.build(clip.speech) for each in assembly.scorers}))
-            self._enrolments.append(clip)
+    def _members(self, assembly: Assembly) -> Iterator[Member]:
+        """Models are kept for the next run. Slicing makes a copy, whose encoder steps are not kept."""
+        for number, clip in enumerate(track(self._enrolments, "Enrolling")):
+            models = self._models.setdefault(number, {})
+            models |= {each.key: each.build(clip.speech[:]) for each in assembly.scorers if each.key not in models}
+            yield Member(Speaker(str(number), 1, clip.speech.seconds, id=number, stamp=number), models)
 
     def _rivals(self, test: Clip, peers: dict[str, str]) -> list[str]:
         """A call meets every enrolment of its speaker's peers; other tests meet those that are as recorded."""

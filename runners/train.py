@@ -86,8 +86,7 @@ def _most_varied(speakers: Sequence[Speech], count: int) -> list[int]:
 
 
 def _train_encoder(background: Background, corpus: Corpus, recipe: Recipe, path: Path) -> None:
-    from whovox.models.training.batches import FRAMES
-    from whovox.models.training.fit import Training
+    from whovox.models.training.fit import FRAMES, Training
 
     rng, measured = np.random.default_rng(recipe.seed), [material.read(each) for each in recipe.rooms]
     rooms = [sounds.room(measured, rng) for _ in range(ROOMS)]

@@ -74,14 +74,14 @@ class Emd(Identifier):
 
     def _windows(self, speech: Speech, encoder: Encoder) -> tuple[Floats, Floats]:
         """Unit embeddings of equal windows, measured from the average voice, and the steps in each."""
-        steps = speech.steps(encoder).vectors
-        count = min(max(1, int(len(steps) * STRIDE * FRAME_S / self.config.window_s)), MOST_WINDOWS)
-        windows = np.array_split(steps, count)
-        embeddings = unit(np.array([window.mean(axis=0) for window in windows]))
+        units = speech.steps(encoder).units
+        count = min(max(1, int(len(units) * STRIDE * FRAME_S / self.config.window_s)), MOST_WINDOWS)
+        windows = np.array_split(units, count)
+        embeddings = np.array([encoder.embed(window) for window in windows])
         return unit(embeddings - self._average(encoder)), np.array([len(window) for window in windows], np.float32)
 
     def _average(self, encoder: Encoder) -> Floats:
         def build() -> Arrays:
-            return {"voice": unit(np.array([each.steps(encoder).vectors.mean(axis=0) for each in self.cohort])).mean(0)}
+            return {"voice": np.mean([encoder.embed(each.steps(encoder).units) for each in self.cohort], axis=0)}
 
         return self.context.background.derived(f"average-{self.key}", build)["voice"]

@@ -9,10 +9,6 @@ from whovox.models.background import Codec, through
 from whovox.models.encoder import network_input
 from whovox.models.fbank import BANDS, CENTRES_HZ, DCT, to_cepstra, to_log_mel
 
-VOICES = 68
-NOISES = 4  # crops without speech, at the end of each batch
-FRAMES = 144
-
 
 def equaliser(count: int, strength: float, rng: np.random.Generator) -> Floats:
     """Log gains (count, 1, bands): broad tilts and humps, with the finer ripple of nearby walls."""
@@ -27,16 +23,18 @@ def roll_off(cut_hz: Floats, order: Floats) -> Floats:
     return np.maximum(gains, -14)[:, None].astype(np.float32)
 
 
-def _crop(frames: Floats, rng: np.random.Generator) -> Floats:
-    return frames[rng.integers(len(frames) - FRAMES) :][:FRAMES]
+def _crop(frames: Floats, length: int, rng: np.random.Generator) -> Floats:
+    return frames[rng.integers(len(frames) - length) :][:length]
 
 
-def draw(voices: Sequence[Floats], noises: Floats, codec: Codec, rng: np.random.Generator) -> Floats:
-    """The network's input for a crop of each voice, then for NOISES crops without speech."""
-    count = len(voices) + NOISES
+def draw(
+    voices: Sequence[Floats], voiceless: int, length: int, noises: Floats, codec: Codec, rng: np.random.Generator
+) -> Floats:
+    """The network's input for a crop of each voice, then for `voiceless` crops of noise alone."""
+    count = len(voices) + voiceless
     takes = [takes[rng.integers(1, len(takes)) if rng.random() < 0.5 else 0] for takes in voices]
-    bands = np.array([_crop(frames, rng) for frames in takes + [noises] * NOISES], np.float32)
-    noise = np.array([_crop(noises, rng) for _ in range(count)], np.float32)
+    bands = np.array([_crop(frames, length, rng) for frames in takes + [noises] * voiceless], np.float32)
+    noise = np.array([_crop(noises, length, rng) for _ in range(count)], np.float32)
     power, noise = np.exp(bands), np.exp(noise + equaliser(count, 2, rng))
 
     # Signal to noise is measured on the sound itself, so the front end's pre-emphasis is undone.
@@ -55,5 +53,5 @@ def draw(voices: Sequence[Floats], noises: Floats, codec: Codec, rng: np.random.
     hiss = power.mean(axis=(1, 2)) * 10 ** (-rng.uniform(35, 70, count) / 10)
     bands = np.log(power + hiss.astype(np.float32)[:, None, None])
     for at in np.flatnonzero(rng.random(count) < 0.5):
-        bands[at] = to_log_mel(through(codec, to_cepstra(bands[at]), np.ones(FRAMES, bool)))
+        bands[at] = to_log_mel(through(codec, to_cepstra(bands[at]), np.ones(length, bool)))
     return np.stack([network_input(*crop) for crop in zip(bands, narrow, strict=True)])

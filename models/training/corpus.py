@@ -30,7 +30,7 @@ def takes(samples: Floats, rooms: Sequence[Floats], rng: np.random.Generator) ->
     """One voice as (takes, frames, bands), the dry take first. A voice with little speech gets more rooms."""
     pieces = np.array_split(samples, max(1, len(samples) // PIECE))
     wet = [
-        np.concatenate([sounds.in_room(piece, rooms[rng.integers(len(rooms))]) for piece in pieces])
+        np.concatenate([sounds.in_room(piece, sounds.one_of(rooms, rng)) for piece in pieces])
         for _ in range(3 if len(samples) < 20 * RATE else 1)
     ]
     return np.stack([log_mel(take) for take in (samples, *wet)]).astype(np.float16)
@@ -39,7 +39,7 @@ def takes(samples: Floats, rooms: Sequence[Floats], rng: np.random.Generator) ->
 def noises(recordings: Sequence[Floats], rooms: Sequence[Floats], rng: np.random.Generator) -> Floats:
     """Everything that is not speech, as one run of frames: the recordings at three speeds, hiss and tones."""
     played = [sounds.at_speed(samples, speed) for samples in recordings for speed in (1, 0.75, 1.3)]
-    played += [sounds.in_room(samples, rooms[rng.integers(len(rooms))]) for samples in played[::2]]
+    played += [sounds.in_room(samples, sounds.one_of(rooms, rng)) for samples in played[::2]]
     played += [make(4 * RATE, rng) for make in (sounds.coloured_noise, sounds.tones) for _ in range(250)]
-    bands = np.concatenate([log_mel(samples) for samples in played])
-    return bands[bands.max(axis=1) > 5].astype(np.float16)  # clips are padded with digital silence
+    bands: Floats = np.concatenate([log_mel(samples) for samples in played])
+    return np.asarray(bands[bands.max(axis=1) > 5], np.float16)  # clips are padded with digital silence

@@ -1,9 +1,9 @@
 """Trains the encoder to tell the training voices apart by an additive-margin softmax, and speech from other sounds."""
 
-import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,12 +16,14 @@ from whovox.models.background import Codec
 from whovox.models.encoder import SIZE
 from whovox.models.fbank import BANDS
 from whovox.models.training import batches
-from whovox.models.training.network import Layer, Network
+from whovox.models.training.network import Exported, Layer, Network
 
 LEARNING_RATE = 0.004
 MARGIN = 0.25
 SCALE = 30
-WHITENING_VOICES, WHITENING_CROPS, WHITENING_FLOOR = 600, 6, 0.1
+VOICES, VOICELESS, FRAMES = 68, 4, 144  # a batch
+PROJECTION_VOICES, PROJECTION_CROPS, PROJECTION_FRAMES = 1500, 6, 384
+EMBEDDING = 256
 
 
 class Training:
@@ -32,19 +34,20 @@ class Training:
         self._voices, self._noises, self._codec, self._rng = voices, noises, codec, np.random.default_rng(seed)
         self._network = Network()
         self._classes = nn.Parameter(0.05 * torch.randn(len(voices), SIZE))
-        self._average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(0.98), use_buffers=True)
+        decaying = get_ema_multi_avg_fn(0.98)  # type: ignore[no-untyped-call]
+        self._average = AveragedModel(self._network, multi_avg_fn=decaying, use_buffers=True)
         # bfloat16 is three times as fast on a CPU that has it, and far slower on one that has not.
         self._bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
-    def run(self, steps: int, start: int = 0) -> Iterator[float]:
+    def run(self, steps: int) -> Iterator[float]:
         """Yields each step's loss."""
         matrices = [layer.weight for layer in self._network.modules() if isinstance(layer, Layer)]
         others = [each for each in self._network.parameters() if all(each is not matrix for matrix in matrices)]
-        optimisers = (
+        optimisers: tuple[torch.optim.Optimizer, ...] = (
             torch.optim.Muon(matrices, LEARNING_RATE, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
             torch.optim.AdamW([*others, self._classes], LEARNING_RATE, weight_decay=0.05, fused=True),
         )
-        for step in range(start, steps):
+        for step in range(steps):
             loss = self._loss(MARGIN * min(1, 4 * step / steps))
             loss.backward()  # type: ignore[no-untyped-call]
             for optimiser in optimisers:
@@ -56,31 +59,42 @@ class Training:
             yield loss.item()
 
     def export(self, path: Path) -> None:
-        """Write the running average of the weights as ONNX."""
-        example, axes = (torch.zeros(1, batches.FRAMES, BANDS),), {"bands": {1: "frames"}}
+        """Write the running average of the weights as ONNX, with the projection that suits them."""
+        network: Any = self._average.module.eval()
+        exported, example = Exported(network, self._projection(network)), (torch.zeros(1, FRAMES, BANDS),)
+        names: dict[str, Any] = {"input_names": ["bands"], "output_names": ["steps", "units"]}
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the newer one needs onnxscript
-            torch.onnx.export(self._whitened(), example, path, input_names=["bands"], dynamic_axes=axes, dynamo=False)
+            torch.onnx.export(exported, example, path, dynamic_axes={"bands": {1: "frames"}}, dynamo=False, **names)
 
     @torch.no_grad()
-    def _whitened(self) -> nn.Module:
-        """The averaged network, its last layer shrunk in the directions in which one voice's embeddings vary."""
-        network = copy.deepcopy(self._average.module).eval()
-        spreads = []
-        for at in self._rng.integers(len(self._voices), size=WHITENING_VOICES):
-            bands = batches.draw([self._voices[at]] * WHITENING_CROPS, self._noises, self._codec, self._rng)
-            embeddings = functional.normalize(network(torch.from_numpy(bands[:WHITENING_CROPS]))[..., :SIZE].mean(1))
-            spreads.append(embeddings - embeddings.mean(0))
-        variances, axes = torch.linalg.eigh(torch.cov(torch.cat(spreads).T))
-        whitening = (axes * (variances / variances.mean() + WHITENING_FLOOR) ** -0.5).T
-        for parameter in network.get_submodule("head").parameters():
-            parameter[:SIZE] = whitening @ parameter[:SIZE]
-        return network
+    def _projection(self, network: Network) -> Tensor:
+        """Plays down the directions in which one voice's units vary, and keeps those in which voices differ most.
+
+        With so few voices to learn from, the last layer throws away much that tells new people apart; this does not.
+        """
+        voices = [each for each in self._voices if each.shape[1] > PROJECTION_FRAMES]
+        roots = []
+        for at in self._rng.permutation(len(voices))[:PROJECTION_VOICES]:
+            bands = self._draw([voices[at]] * PROJECTION_CROPS, 0, PROJECTION_FRAMES)
+            with torch.autocast("cpu", enabled=self._bfloat16):
+                roots.append(network.hidden(bands).float().mean(dim=1).sqrt())
+        units = torch.stack(roots).double()
+        within = (units - units.mean(dim=1, keepdim=True)).flatten(0, 1)
+        spreads = within.std(dim=0) + 0.3 * within.std()
+        variances, axes = torch.linalg.eigh(torch.cov((within / spreads).T))
+        whitening = axes / (variances + variances.mean()).sqrt() / spreads[:, None]
+        widest = torch.linalg.eigh(torch.cov((units.flatten(0, 1) @ whitening).T))[1][:, -EMBEDDING:]
+        projection: Tensor = whitening @ widest
+        return projection.T.half()
+
+    def _draw(self, voices: Sequence[Floats], voiceless: int, length: int) -> Tensor:
+        return torch.from_numpy(batches.draw(voices, voiceless, length, self._noises, self._codec, self._rng))
 
     def _loss(self, margin: float) -> Tensor:
-        chosen = self._rng.integers(len(self._voices), size=batches.VOICES)
-        bands = batches.draw([self._voices[at] for at in chosen], self._noises, self._codec, self._rng)
+        chosen = self._rng.integers(len(self._voices), size=VOICES)
+        bands = self._draw([self._voices[at] for at in chosen], VOICELESS, FRAMES)
         with torch.autocast("cpu", enabled=self._bfloat16):
-            pooled = self._network.hidden(torch.from_numpy(bands)).mean(dim=1)
+            pooled = self._network.hidden(bands).mean(dim=1)
             outputs = self._network.head(functional.dropout(pooled, 0.1)).float()
             embeddings = functional.normalize(outputs[: len(chosen), :SIZE])
             cosines = (embeddings @ functional.normalize(self._classes).T).float()

@@ -1,4 +1,4 @@
-"""The encoder: log-mel frames in; out, every 40 ms, a vector whose average over any window embeds the voice."""
+"""The encoder in PyTorch: a few convolutions over time and frequency, then over time alone."""
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ class Layer(nn.Module):
 
 
 class Network(nn.Module):
-    """(batch, frames, bands) to (batch, frames / 4, SIZE + 1); the last column is the log odds of speech."""
+    """`hidden` takes (batch, frames, bands) to (batch, frames / 4, units), and `head` is the last layer."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -55,6 +55,15 @@ class Network(nn.Module):
         wide: Tensor = self.widen(x).relu()
         return wide.squeeze(3).transpose(1, 2)
 
-    def forward(self, bands: Tensor) -> Tensor:
-        steps: Tensor = self.head(self.hidden(bands))
-        return steps
+
+class Exported(nn.Module):
+    """What the ONNX file holds: each step's vector, with the log odds of a voice as its last column; each step's
+    hidden units; and, as a constant, the projection from units to an embedding."""
+
+    def __init__(self, network: Network, projection: Tensor) -> None:
+        super().__init__()
+        self.network, self.projection = network, nn.Parameter(projection, requires_grad=False)
+
+    def forward(self, bands: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        units = self.network.hidden(bands)
+        return self.network.head(units), units, self.projection.T

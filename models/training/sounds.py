@@ -10,6 +10,10 @@ from whovox.models.arrays import Floats
 from whovox.models.fbank import RATE
 
 
+def one_of(sounds: Sequence[Floats], rng: np.random.Generator) -> Floats:
+    return sounds[int(rng.integers(len(sounds)))]
+
+
 def at_speed(samples: Floats, speed: float) -> Floats:
     """Played faster or slower, which moves pitch and formants together: in effect, another person."""
     played: Floats = samples if speed == 1 else soxr.resample(samples, RATE * speed, RATE)
@@ -20,7 +24,7 @@ def room(measured: Sequence[Floats], rng: np.random.Generator) -> Floats:
     """An impulse response: a measured one, resized and damped, or direct sound with reflections and a tail."""
     time = np.arange(int(0.7 * RATE)) / RATE
     if measured and rng.random() < 0.3:
-        response = at_speed(measured[rng.integers(len(measured))], rng.uniform(0.7, 1.5))
+        response = at_speed(one_of(measured, rng), rng.uniform(0.7, 1.5))
         response = response[max(0, int(np.abs(response).argmax()) - 16) :][: len(time)]
         response = response * np.exp(-time[: len(response)] * rng.uniform(0, 10))
     else:
@@ -77,4 +81,4 @@ def by_telephone(samples: Floats, rng: np.random.Generator) -> Floats:
 def from_afar(samples: Floats, rng: np.random.Generator) -> Floats:
     """In a made-up room, over steady noise."""
     wet, noise = in_room(samples, room((), rng)), np.resize(coloured_noise(4 * RATE, rng), len(samples))
-    return (wet + noise * wet.std() / noise.std() * 10 ** (-rng.uniform(12, 30) / 20)).astype(np.float32)
+    return np.asarray(wet + noise * wet.std() / noise.std() * 10 ** (-rng.uniform(12, 30) / 20), np.float32)

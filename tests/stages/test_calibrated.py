@@ -1,0 +1,96 @@
+"""The default pipeline's promises, on the demo's voices."""
+
+import numpy as np
+import pytest
+import soxr
+
+from support import JOHN, LJSPEECH, RATE, samples_of, turn
+from whovox import Whovox
+from whovox.models.training import sounds
+
+JOHNS_TURN, STRANGERS_TURN = 1, 2
+
+
+def call(samples):
+    return sounds.by_telephone(samples, np.random.default_rng(0))
+
+
+@pytest.fixture
+def vox(gallery):
+    with Whovox() as vox:
+        yield vox
+
+
+def test_the_threshold_applies_to_the_score(vox):
+    member, stranger = (vox.identify(turn(index), RATE) for index in (JOHNS_TURN, STRANGERS_TURN))
+    assert (member.speaker, stranger.status) == ("john", "unknown")
+    assert member.candidates[0].score >= member.threshold > stranger.candidates[0].score
+    assert member.confidence > 0.9 > stranger.confidence
+
+
+def test_the_threshold_follows_the_tolerance_and_the_number_of_candidates(vox):
+    both, one = vox.identify(turn(JOHNS_TURN), RATE), vox.verify("john", turn(JOHNS_TURN), RATE)
+    strict = Whovox(settings={"decide.strangers": 1e-4}).identify(turn(JOHNS_TURN), RATE)
+    assert one.threshold == pytest.approx(2.326, abs=1e-3)
+    assert one.threshold < both.threshold < strict.threshold
+    assert one.candidates[0].score == both.candidates[0].score == strict.candidates[0].score
+
+
+@pytest.mark.parametrize("stored_at", [8000, 16_000, 44_100])
+def test_a_call_is_recognised_at_any_rate_and_matched_to_a_wideband_enrolment(vox, stored_at):
+    verdict = vox.identify(soxr.resample(call(turn(JOHNS_TURN)), RATE, stored_at), stored_at)
+    assert (verdict.speaker, verdict.narrowband) == ("john", True)
+    assert vox.identify(call(turn(STRANGERS_TURN)), RATE).status == "unknown"
+
+
+@pytest.mark.parametrize("rate", [11_025, 12_000])
+def test_missing_treble_makes_audio_narrowband(vox, rate):
+    verdict = vox.identify(soxr.resample(turn(JOHNS_TURN), RATE, rate), rate)
+    assert (verdict.speaker, verdict.narrowband) == ("john", True)
+
+
+def test_wideband_speech_finds_a_narrowband_enrolment_among_wideband_ones():
+    with Whovox() as vox:
+        vox.enroll("john", call(samples_of(JOHN)), rate=RATE)
+        vox.enroll("ljspeech", LJSPEECH)
+        verdict = vox.identify(turn(JOHNS_TURN), RATE)
+    assert (verdict.speaker, verdict.narrowband) == ("john", False)
+    assert {each.speaker: each.narrowband for each in verdict.candidates} == {"john": True, "ljspeech": False}
+
+
+def test_the_order_of_enrolment_changes_nothing(vox, tmp_path):
+    with Whovox(tmp_path / "other.db") as other:
+        other.enroll("john", JOHN)
+        other.enroll("ljspeech", LJSPEECH)
+        assert other.identify(turn(0), RATE).as_dict() == vox.identify(turn(0), RATE).as_dict()
+
+
+def test_what_is_not_a_voice_gets_no_name_even_at_the_loosest_threshold(gallery):
+    time = np.arange(4 * RATE) / RATE
+    beeps = 0.3 * np.sin(2 * np.pi * 440 * time) * (time % 0.5 < 0.3) + np.random.default_rng(0).normal(
+        0, 1e-3, len(time)
+    )
+    bursts = np.random.default_rng(0).normal(0, 0.1, len(time)) * (0.02 + (time % 0.5 < 0.3))
+    for sound in (beeps, bursts):
+        assert Whovox(settings={"decide.use": "nbest"}).identify(sound, RATE).speaker  # vad lets it through
+        assert Whovox(settings={"decide.strangers": 0.5}).identify(sound, RATE).status == "insufficient_speech"
+
+
+def test_scorers_without_a_calibration_have_no_confidence(gallery):
+    verdict = Whovox(settings={"adapt.relevance": 3, "adapt.cohort": 50}).identify(turn(JOHNS_TURN), RATE)
+    assert (verdict.speaker, verdict.confidence, verdict.threshold) == ("john", None, 4.0)
+
+
+def test_two_people_under_one_name_are_enrolled_with_a_warning(vox):
+    vox.remove("ljspeech")
+    assert vox.enroll("john", turn(JOHNS_TURN), rate=RATE).warnings == []
+    [warning] = vox.enroll("john", LJSPEECH).warnings
+    assert "two people" in warning
+    assert "ljspeech.opus" in warning
+    assert vox.speakers()[0].samples == 3
+
+
+def test_one_person_under_two_names_is_enrolled_with_a_warning(vox):
+    johnny = vox.enroll("johnny", np.concatenate([turn(1), turn(3)]), rate=RATE)
+    assert "johnny and john may be one person: they sound alike" in johnny.warnings
+    assert not any("one person" in each for each in vox.enroll("cori", turn(STRANGERS_TURN), rate=RATE).warnings)
