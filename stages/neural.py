@@ -25,10 +25,11 @@ class Neural(Identifier):
 
     class Config(Identifier.Config, frozen=True):
         model: Annotated[str, option("a 3D-Speaker or WeSpeaker ONNX file; by default CAM++ is downloaded")] = ""
-        cohort: Annotated[int, option("background speakers to normalise against", ge=2)] = 250
+        cohort: Annotated[int, option("background speakers to normalise against", ge=2)] = 300
 
     config: Config
     needs_calibration = True
+    sure_score = 0.42  # about where CAM++ names someone in a gallery of 30
 
     def setup(self) -> None:
         if not self.context.background.wide or self.format.columns != fbank.BANDS:
