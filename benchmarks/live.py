@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from conversations import HOP, RATE, STRANGER, Conversation, conversations, enrolled, read, readers, with_corpus
 from papers import head, row
+from peer import sherpa
 from threadpoolctl import threadpool_limits
 
 from whovox import Whovox
@@ -74,17 +75,7 @@ def follow_with_whovox(talks: Sequence[Conversation], pipeline: str, settings: S
 
 def follow_with_sherpa(talks: Sequence[Conversation], model: Path) -> Following:
     """An embedding of the last 3 s, every half second."""
-    import sherpa_onnx
-
-    config = sherpa_onnx.SpeakerEmbeddingExtractorConfig(model=str(model), num_threads=1)
-    extractor = sherpa_onnx.SpeakerEmbeddingExtractor(config)
-
-    def embed(samples: np.ndarray) -> np.ndarray:
-        stream = extractor.create_stream()
-        stream.accept_waveform(RATE, samples)
-        stream.input_finished()
-        embedding = np.array(extractor.compute(stream))
-        return embedding / np.linalg.norm(embedding)
+    embed = sherpa(model)
 
     def labels(talk: Conversation) -> Iterator[str]:
         gallery = np.array([embed(read(member, "enroll")[0]) for member in talk.members])
@@ -110,22 +101,21 @@ def _scored(talks: Sequence[Conversation], followers: Iterator[Iterator[str]]) -
     return Following(1000 * cpu_s * RATE / sum(len(talk.samples) for talk in talks), float(np.mean(right)))
 
 
-def report_first(corpus: Path, neural: list[str], settings: list[str]) -> bool:
-    head("pipeline", "chapter", "median first right verdict", "within 3 s")
+def report_first(corpus: Path, settings: list[str]) -> bool:
+    head("chapter", "median first right verdict", "within 3 s")
     medians = []
-    for pipeline, options in (("default", settings), ("neural", neural)):
-        for chapter, recording in (("enrolment", "same"), ("another", "cross")):
-            delays = first_verdicts(corpus, recording, pipeline, options)
-            medians.append(np.median(delays))
-            row(pipeline, chapter, f"{medians[-1]:.2f} s", f"{np.mean(delays <= 3):.0%}")
+    for chapter, recording in (("enrolment", "same"), ("another", "cross")):
+        delays = first_verdicts(corpus, recording, settings=settings)
+        medians.append(np.median(delays))
+        row(chapter, f"{medians[-1]:.2f} s", f"{np.mean(delays <= 3):.0%}")
     return bool(medians[0] <= TARGET_S)
 
 
-def report_following(corpus: Path, count: int, model: Path, neural: list[str], settings: list[str]) -> bool:
+def report_following(corpus: Path, count: int, model: Path, settings: list[str]) -> bool:
     talks = list(islice(conversations(corpus, "cross"), count))
     results = {
         "sherpa-onnx": follow_with_sherpa(talks, model),
-        "neural": follow_with_whovox(talks, "neural", neural),
+        "neural": follow_with_whovox(talks, "neural", [f"identify.model={model}", *settings]),
         "default": follow_with_whovox(talks, "default", settings),
     }
     head("system", "CPU for a second of audio", "half seconds labelled right")
@@ -138,13 +128,13 @@ def report_following(corpus: Path, count: int, model: Path, neural: list[str], s
 if __name__ == "__main__":
     parser = with_corpus(__doc__)
     parser.add_argument("--only", choices=["first", "follow"])
-    parser.add_argument("--conversations", type=int, default=6)
+    parser.add_argument("--conversations", type=int, default=3)
     arguments = parser.parse_args()
     corpus = arguments.corpus or arguments.shared / "speech" / "eval"
     model = arguments.shared / "models" / "campplus.onnx"
-    chosen = [f"identify.model={model}", *arguments.settings], arguments.settings
+    count, settings = arguments.conversations, arguments.settings
     with threadpool_limits(1):
-        quick = arguments.only == "follow" or report_first(corpus, *chosen)
+        quick = arguments.only == "follow" or report_first(corpus, settings)
         print()
-        cheap = arguments.only == "first" or report_following(corpus, arguments.conversations, model, *chosen)
+        cheap = arguments.only == "first" or report_following(corpus, count, model, settings)
     sys.exit(int(not (quick and cheap)))

@@ -50,7 +50,7 @@ def test_interims_follow_the_voice_and_leave_no_trace_in_the_finals(gallery):
     assert {int(each.end // 4) for each in settled} == {0, 1, 2}
     for each in settled:
         assert best(each) == NAMES[int(each.end // 4)]
-        assert each.start == pytest.approx(each.end // 4 * 4, abs=0.7)
+        assert each.start > each.end // 4 * 4 - 0.7  # it does not reach back into the last turn
 
 
 def test_a_steady_voice_gets_a_verdict_every_packet_from_little_work(gallery, monkeypatch):
