@@ -18,6 +18,8 @@ DELTAS = 13  # in `detailed` vectors
 ENCODER_MARGIN = 2  # frames on each side of speech that the encoder hears too
 NARROWBAND_DROP = 6.0  # nats from MIDDLE to TOP; speech that was once sampled at 12 kHz or lower has 8 or more
 MIDDLE, TOP = slice(*np.searchsorted(fbank.CENTRES_HZ, [2200, 3300])), slice(WIDEBAND.stop - 2, WIDEBAND.stop)
+BASS, BASS_DROP = slice(*np.searchsorted(fbank.CENTRES_HZ, [100, 200])), 4.0  # nats below the lowest telephone bands
+LINE_LOSS = np.interp(fbank.CENTRES_HZ, [90, 325, 3280, 3560], [5.5, 0, 0, 1.9]).astype(np.float32)  # in nats
 
 Vectors = Literal["dynamic", "static", "detailed"]
 
@@ -110,7 +112,8 @@ class Speech:
             else:
                 near = np.convolve(self.mask, np.ones(2 * ENCODER_MARGIN + 1))[ENCODER_MARGIN:-ENCODER_MARGIN]
                 heard = np.flatnonzero(near)
-                vars(self)["_steps"] = Steps(*encoder(self.bands[heard], self.limited), heard[::STRIDE])
+                bands = _as_on_a_line(self.bands[heard]) if self.limited else self.bands[heard]
+                vars(self)["_steps"] = Steps(*encoder(bands, self.limited), heard[::STRIDE])
         steps: Steps = vars(self)["_steps"]
         return steps
 
@@ -135,10 +138,16 @@ class Speech:
         return cepstra[self.mask]
 
 
+def _as_on_a_line(bands: Floats) -> Floats:
+    """A line also loses the bass, and an 8 kHz file does not. Whichever this is, it comes out as the line."""
+    above = bands[:, TELEPHONE].mean(axis=0)[:8].mean()
+    return bands - LINE_LOSS if bands[:, BASS].mean() > above - BASS_DROP else bands
+
+
 @cache
 def _cosines(limited: bool) -> Floats:
-    """From log-mel to the first cepstra of the bands in use. Lines differ at their upper edge, so that is left out."""
-    used = slice(TELEPHONE.start, TELEPHONE.stop - 2) if limited else WIDEBAND
+    """From log-mel to the first cepstra of the bands in use. Lines differ at their edges, so those are left out."""
+    used = slice(TELEPHONE.start + 2, TELEPHONE.stop - 3) if limited else WIDEBAND
     count = used.stop - used.start
     cosines = np.zeros((fbank.BANDS, count // 2 + 2), np.float32)
     angles = np.pi * np.outer(np.arange(count) + 0.5, np.arange(cosines.shape[1])) / count

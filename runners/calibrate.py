@@ -96,7 +96,7 @@ def _cohorts(assembly: Assembly, corpus: Corpus) -> tuple[dict[str, Arrays], int
     ]
     cohorts = {}
     for view in (view for scorer in assembly.scorers for view in scorer.views if scorer.config.cohort):
-        heard = narrowed_cohort(cohort) if view.limited else cohort
+        heard = view.with_copies(narrowed_cohort(cohort) if view.limited else cohort)
         cohorts[view.scale] = stack([view.cohort_model(speech) for speech in track(heard, "Modelling the cohort")])
     return cohorts, len(cohort) * bool(cohorts)
 

@@ -154,6 +154,7 @@ class TdbuTth(Cohort):
         )
 
     config: Config
+    far_cohort = True
 
     def enroll(self, speech: Speech) -> Arrays:
         return self._gather(speech)

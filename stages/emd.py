@@ -27,6 +27,7 @@ class Emd(Identifier):
         solver: Annotated[Solver, option("pot is the slow reference; the distances are the same")] = "fast"
 
     config: Config
+    far_cohort = True
     search_options = (*Identifier.search_options, "solver")
 
     def enroll(self, speech: Speech) -> Arrays:

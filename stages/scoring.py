@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from whovox.bus.messages import Candidate, Ranking
 from whovox.models.arrays import Arrays, Floats, stack, unstack
-from whovox.models.background import digest
+from whovox.models.background import digest, far_copies
 from whovox.models.errors import WhovoxError
 from whovox.models.normalise import against
 from whovox.models.speech import Speech
@@ -35,6 +35,7 @@ class Scorer(Stage):
     version: ClassVar[int] = 1  # raise it when `enroll` changes, so that cached models are rebuilt
     search_options: ClassVar[tuple[str, ...]] = ("cohort", "shortlist")  # those that `enroll` does not depend on
     needs_calibration: ClassVar[bool] = False  # no fixed threshold may stand in for one
+    far_cohort: ClassVar[bool] = False  # each cohort speaker is also heard across a room
     limited = False  # this is the twin
 
     def enroll(self, speech: Speech) -> Arrays:
@@ -73,7 +74,7 @@ class Scorer(Stage):
     @property
     def scale(self) -> str:
         """Names everything that its scores depend on."""
-        return f"{self.key}-cohort{self.config.cohort}"
+        return f"{self.key}-cohort{self.config.cohort}" + "-far" * self.far_cohort
 
     @cached_property
     def twin(self) -> Self:
@@ -110,12 +111,16 @@ class Scorer(Stage):
             raise WhovoxError("a score is not finite")
         return scores
 
+    def with_copies(self, cohort: list[Speech]) -> list[Speech]:
+        """Without reverberant voices to be measured against, any two people in one room would seem alike."""
+        return cohort + far_copies(cohort) if self.far_cohort and self.context.background.wide else cohort
+
     def cohort_models(self) -> Any:
         """The cohort that `whovox calibrate` made of the user's recordings, or else the background's."""
         background, size = self.context.background, self.config.cohort
 
         def build() -> Arrays:
-            return stack([self.cohort_model(speech) for speech in self.cohort[:size]])
+            return stack([self.cohort_model(speech) for speech in self.with_copies(self.cohort[:size])])
 
         def load() -> Any:
             return self.pack_cohort(unstack(background.own_cohort(self.scale) or background.derived(self.scale, build)))

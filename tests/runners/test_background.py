@@ -36,7 +36,7 @@ def test_the_built_in_pipeline_builds_nothing_on_first_use(gallery, home):
 def test_a_calibration_is_used_until_it_is_reset(shared, gallery, tmp_path):
     bundled = score()
     [outcome] = whovox_json("calibrate", speakers(shared, tmp_path, 4))
-    assert (outcome["speakers"], outcome["cohort"]) == (4, 0)
+    assert (outcome["speakers"], outcome["cohort"]) == (3, 0)  # one has too little speech
     assert outcome["before"].keys() == outcome["after"].keys() == {"strangers_named", "members_missed"}
     assert score() != bundled
     Path(outcome["saved"]).write_text("{")

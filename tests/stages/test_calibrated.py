@@ -77,7 +77,7 @@ def test_what_is_not_a_voice_gets_no_name_even_at_the_loosest_threshold(gallery)
 
 
 def test_scorers_without_a_calibration_have_no_confidence(gallery):
-    verdict = Whovox(settings={"adapt.relevance": 3, "adapt.cohort": 50}).identify(turn(JOHNS_TURN), RATE)
+    verdict = Whovox(settings={"adapt.cohort": 50}).identify(turn(JOHNS_TURN), RATE)
     assert (verdict.speaker, verdict.confidence, verdict.threshold) == ("john", None, 4.0)
 
 
