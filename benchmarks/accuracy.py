@@ -37,7 +37,9 @@ def main():
     raw = rehearsal.run(assemble("identify.cohort=0", "adapt.cohort=0"))
     trials = rehearsal.run(assemble())
     parts, known, _ = trials.comparisons
-    report("EMD on the encoder's embeddings", raw, raw.comparisons.parts[:, 0])
+    windows = rehearsal.run(assemble("identify.window_s=1", "identify.cohort=0", "adapt.use=none"))
+    report("EMD on the encoder's embeddings, up to four windows a side", windows, windows.comparisons.parts[:, 0])
+    report("the same, one window a side", raw, raw.comparisons.parts[:, 0])
     report("the same, normalised against the cohort", trials, parts[:, 0])
     report("TDBU-TTH's cosine", raw, raw.comparisons.parts[:, 1])
     report("the same, normalised against the cohort", trials, parts[:, 1])
