@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from whovox.models.errors import UsageError, WhovoxError
 from whovox.runners.inputs import AudioInput, Carried
-from whovox.runners.process import ONE_THREAD
+from whovox.runners.process import ONE_THREAD, one_thread
 from whovox.runners.progress import bar
 
 R = TypeVar("R")
@@ -105,7 +105,8 @@ class _Job:
     def run(self, chunk: Sequence[Task]) -> list[Any]:
         if (thread := threading.get_ident()) not in self._copies:
             self._copies[thread] = pickle.loads(self._pickled)
-        return [self._copies[thread](*task) for task in chunk]
+        with one_thread():
+            return [self._copies[thread](*task) for task in chunk]
 
 
 _job: _Job  # in a process of the pool

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from whovox.bus.messages import AnyMessage, Close, Format, Gap, Open, ends_segment, is_interim
 from whovox.models.errors import UsageError, WhovoxError, explain
 from whovox.runners.pipeline import Filled
+from whovox.runners.process import one_thread
 from whovox.stages.base import Context, Stage
 
 log = logging.getLogger(__name__)
@@ -106,10 +107,11 @@ class Chain:
 
     def feed(self, message: AnyMessage) -> list[AnyMessage]:
         messages = [message]
-        for host in self._hosts:
-            # Of input that comes all at once, only the newest is worth an interim result.
-            newest = len(messages) - 1
-            messages = [output for at, each in enumerate(messages) for output in host.handle(each, at < newest)]
+        with one_thread():
+            for host in self._hosts:
+                # Of input that comes all at once, only the newest is worth an interim result.
+                newest = len(messages) - 1
+                messages = [output for at, each in enumerate(messages) for output in host.handle(each, at < newest)]
         return messages
 
     def run(self, messages: Iterable[AnyMessage]) -> Iterator[AnyMessage]:

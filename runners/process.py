@@ -1,9 +1,12 @@
-"""How every whovox process starts."""
+"""How every whovox process starts, and how whovox keeps to one thread in a process that is not its own."""
 
 import io
 import logging
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
 
 ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -18,3 +21,18 @@ def start_process() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.DEBUG if os.environ.get("WHOVOX_DEBUG") else logging.INFO)
     log.propagate = False
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """BLAS threads gain nothing on matrices this small, crawl on a busy machine, and change the last digits."""
+    blas = _threaded_blas()
+    return blas.limit(limits=1) if blas else nullcontext()
+
+
+@cache
+def _threaded_blas() -> Any:
+    if all(os.environ.get(variable) == "1" for variable in ONE_THREAD):
+        return None
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

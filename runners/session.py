@@ -17,6 +17,7 @@ from whovox.runners.enrolment import Enrolment
 from whovox.runners.inputs import AudioInput, as_audio, as_samples, label_of
 from whovox.runners.outcomes import Outcomes
 from whovox.runners.pipeline import Pipeline, Settings
+from whovox.runners.process import one_thread
 from whovox.stages.registry import SLOTS
 from whovox.stages.sources.base import Feed
 
@@ -57,8 +58,11 @@ class Whovox:
 
     def enroll(self, name: str, *audio: AudioInput, rate: int | None = None, channel: int | None = None) -> Enrolment:
         """Add recordings to a speaker, new or not. If any cannot be used, none is added."""
-        study = enrolment.study(self.assembly, audio, rate, channel)
-        result = Enrolment(name, errors=study.errors) if study.errors else enrolment.store(self.assembly, name, study)
+        with one_thread():
+            study = enrolment.study(self.assembly, audio, rate, channel)
+            if study.errors:
+                raise WhovoxError("; ".join(study.errors.values()))
+            result = enrolment.store(self.assembly, name, study)
         if not result.samples:
             raise WhovoxError("; ".join(result.errors.values()) or "there is no audio to enrol")
         return result
@@ -106,8 +110,9 @@ class Whovox:
         opening = Open(
             stream="0", format=self.assembly.samples, source="stream", live=True, candidates=self.enrolled(candidates)
         )
-        for stage in self.assembly.probe().values():
-            stage.prepare()
+        with one_thread():
+            for stage in self.assembly.probe().values():
+                stage.prepare()
         return Listener(self.assembly, opening, rate)
 
     def features(self, audio: AudioInput, rate: int | None = None, channel: int | None = None) -> Floats:

@@ -57,7 +57,8 @@ class Ubm(Rescorer):
 
     @cached_property
     def universe(self) -> Universe:
-        key = f"universe-{self.key}"
+        config = self.config
+        key = f"universe-{config.vectors}-{config.mixtures}-{config.ubm_speakers}{'-narrow' * self.limited}"
 
         def load() -> Universe:
             arrays = self.context.background.derived(key, self._train)

@@ -4,9 +4,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from support import JOHN, LJSPEECH, Launcher, whovox
+from whovox.runners.process import ONE_THREAD
 
+os.environ.update(dict.fromkeys(ONE_THREAD, "1"))  # tests run side by side
+threadpool_limits(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -24,6 +28,10 @@ def home(tmp_path_factory, monkeypatch):
     """No test sees the user's own gallery or running pipelines."""
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("WHOVOX_HOME", str(folder))
+    # What is derived from a background model is built once for the whole run.
+    base = tmp_path_factory.getbasetemp()
+    (cache := (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache").mkdir(exist_ok=True)
+    (folder / "cache").symlink_to(cache)
     return folder
 
 

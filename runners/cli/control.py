@@ -103,7 +103,8 @@ def swap(
 def _as_json(message: "AnyMessage") -> dict[str, Any]:
     import msgspec
 
-    record: dict[str, Any] = msgspec.to_builtins(message, enc_hook=lambda array: array.tolist())
+    fields = {"type": message.__struct_config__.tag, **msgspec.structs.asdict(message)}  # defaults too
+    record: dict[str, Any] = msgspec.to_builtins(fields, enc_hook=lambda array: array.tolist())
     return record
 
 

@@ -24,8 +24,10 @@ def score():
         return vox.identify(turn(1), RATE).candidates[0].score
 
 
-def test_the_built_in_pipeline_builds_nothing_on_first_use(gallery, home):
-    with Whovox() as vox:
+@pytest.mark.parametrize("pipeline", ["default", "paper-emd", "paper-tth"])
+def test_a_built_in_pipeline_builds_nothing_on_first_use(gallery, home, pipeline):
+    (home / "cache").unlink()
+    with Whovox(pipeline=pipeline) as vox:
         for scorer in vox.assembly.scorers:
             for view in scorer.views:
                 view.prepare_background()

@@ -19,9 +19,7 @@ def model(shared):
 
 
 @pytest.mark.parametrize("quantizer", ["transform", "none"])
-def test_names_members_and_not_the_stranger_from_the_same_gallery(gallery, model, quantizer, tmp_path_factory, home):
-    (cache := tmp_path_factory.getbasetemp() / "neural-cache").mkdir(exist_ok=True)
-    (home / "cache").symlink_to(cache)  # the cohort is embedded once
+def test_names_members_and_not_the_stranger_from_the_same_gallery(gallery, model, quantizer):
     neural = Whovox(gallery, "neural", {"identify.model": model, "quantize.use": quantizer})
     verdicts = list(neural.run(CONVERSATION))
     assert [verdict.speaker for verdict in verdicts] == [name for name, _, _ in TURNS]

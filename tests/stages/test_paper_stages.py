@@ -7,15 +7,6 @@ IDENTIFIERS = [("identify", use) for use in ("emd", "vq", "gmm")]
 ADAPTERS = [("adapt", use) for use in ("ubm", "cohort", "tdbu", "tdbu-tth", "none")]
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
-    """One home for all, so that what is derived from a background model is built once."""
-    folder = tmp_path_factory.getbasetemp() / "paper-stages"
-    folder.mkdir(exist_ok=True)
-    monkeypatch.setenv("WHOVOX_HOME", str(folder))
-    return folder
-
-
 def scores(verdict):
     return {each.speaker: each.score for each in verdict.candidates}
 
