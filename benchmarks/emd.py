@@ -1,21 +1,17 @@
-"""Times the exact EMD search beside a loop over POT, on real 25-value vectors and one thread.
-
-python benchmarks/emd.py [--shared FOLDER] [--tests N]
+"""The exact EMD search beside a loop over POT, on real 25-value vectors: `python benchmarks/speed.py --only search`.
 
 400 speakers are enrolled on 30 s each, with 64 centroids. Tests come from what follows in their recordings.
-Exits with 1 if the two disagree or a target is missed.
 """
 
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import ot
-from papers import head, heard, longest_recordings, row, with_shared
-from threadpoolctl import threadpool_limits
+from papers import heard, longest_recordings
 
 from whovox.models import transport
 from whovox.models.arrays import Floats
@@ -27,6 +23,7 @@ from whovox.runners.progress import track
 
 LENGTHS = (200, 500, 1200)
 TOP = 4
+TESTS = 8  # for each length
 
 
 def pot_loop(centroids: Floats, counts: Floats, frames: Floats) -> Floats:
@@ -60,32 +57,16 @@ def measure(index: Index, frames: Floats) -> tuple[float, ...]:
     return pot_ms, every_ms, top_ms, pass_ms, np.abs(np.concatenate(ratios) - 1).max()
 
 
-def main() -> int:
-    parser = with_shared(__doc__)
-    parser.add_argument("--tests", type=int, default=8, help="for each length")
-    arguments = parser.parse_args()
+def compare(speech: Path) -> Iterator[tuple[int, Floats, float]]:
+    """For each test length, the mean of the times that `measure` gives, and the largest error."""
     assembly = Assembly(Pipeline.load("paper-emd"))
-    clips = list(longest_recordings(arguments.shared / "speech", 400).values())
+    clips = list(longest_recordings(speech, 400).values())
     books = [lbg(heard(assembly, clip._replace(end=30)).vectors(), 64) for clip in track(clips, "Enrolling")]
     index = Index(*zip(*books, strict=True))
-    rests = (
-        heard(assembly, clip._replace(start=30)).vectors() for clip in clips[:: len(clips) // arguments.tests // 2]
-    )
+    rests = (heard(assembly, clip._replace(start=30)).vectors() for clip in clips[:: len(clips) // TESTS // 2])
     tests = [frames for frames in rests if len(frames) >= max(LENGTHS)]
-    tests = [tests[at] for at in np.linspace(0, len(tests) - 1, arguments.tests).astype(int)]
+    tests = [tests[at] for at in np.linspace(0, len(tests) - 1, TESTS).astype(int)]
     index.search(tests[0], TOP)  # loads the solver
-
-    head("frames", "POT loop", "every distance", f"top {TOP}", "distance pass, of the top's time", "largest error")
-    met = True
     for length in LENGTHS:
-        with threadpool_limits(1):
-            measured = np.array([measure(index, frames[:length]) for frames in tests])
-        (pot, every, top, first_pass), error = measured[:, :4].mean(axis=0), measured[:, 4].max()
-        speeds = (f"{ms:.2f} ms, {pot / ms:.0f}x" for ms in (every, top))
-        row(str(length), f"{pot:.0f} ms", *speeds, f"{first_pass / top:.0%}", f"{error:.0e}")
-        met &= pot / top >= 100 and pot / every >= 10 and error <= 1e-5
-    return 0 if met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        measured = np.array([measure(index, frames[:length]) for frames in tests])
+        yield length, measured[:, :4].mean(axis=0), measured[:, 4].max()
