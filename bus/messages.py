@@ -73,6 +73,7 @@ class Candidate(msgspec.Struct, omit_defaults=True):
     enrolled_s: float = 0.0
     parts: dict[str, float] = {}  # what each scorer contributed
     narrowband: bool = False  # compared in the telephone band alone
+    reverberance: tuple[float, float] = (0.0, 0.0)  # of the test and of the enrolment
 
 
 class Ranking(Message, kw_only=True):

@@ -18,12 +18,20 @@ TAIL_EXCESS = (
     NormalDist().pdf(TAIL_START) / TAIL - TAIL_START
 )  # how far a normal's tail lies past its start, on average
 CROWDING_FROM, MOST_CROWDING = 1.2, 0.75
+SHARED_ROOM = 0.3  # the reverberance on both sides beyond which strangers score no higher
 STEADYING = 20.0  # trials' worth of belief that circumstances make no difference
 
 
-def circumstances(speech_s: float, enrolled_s: float, narrowband: bool) -> list[float]:
-    """What a comparison's scores are expected to depend on, beside who is speaking."""
-    return [1.0, min(max(speech_s, 0.5), 20) ** -0.5 - 0.5, min(max(enrolled_s, 2), 40) ** -0.5 - 0.25, narrowband]
+def circumstances(
+    speech_s: float, enrolled_s: float, narrowband: bool, reverberance: tuple[float, float] = (0.0, 0.0)
+) -> list[float]:
+    """What a comparison's scores are expected to depend on, beside who is speaking.
+
+    A room on both sides makes strangers score higher, and a room on one side makes everyone score lower.
+    """
+    shortness = min(max(speech_s, 0.5), 20) ** -0.5 - 0.5, min(max(enrolled_s, 2), 40) ** -0.5 - 0.25
+    drier, wetter = sorted(reverberance)
+    return [1.0, *shortness, narrowband, min(drier / SHARED_ROOM, 1), wetter - drier]
 
 
 def threshold_for(strangers: float, gallery_size: int) -> float:

@@ -20,6 +20,7 @@ NARROWBAND_DROP = 6.0  # nats from MIDDLE to TOP; speech that was once sampled a
 MIDDLE, TOP = slice(*np.searchsorted(fbank.CENTRES_HZ, [2200, 3300])), slice(WIDEBAND.stop - 2, WIDEBAND.stop)
 BASS, BASS_DROP = slice(*np.searchsorted(fbank.CENTRES_HZ, [100, 200])), 4.0  # nats below the lowest telephone bands
 LINE_LOSS = np.interp(fbank.CENTRES_HZ, [90, 325, 3280, 3560], [5.5, 0, 0, 1.9]).astype(np.float32)  # in nats
+FALL_FRAMES, DRY_FALL = 3, 2.8  # nats: the steepest falls are typically 3.7 in close speech, and 1.8 in a room
 
 Vectors = Literal["dynamic", "static", "detailed"]
 
@@ -92,6 +93,16 @@ class Speech:
             return self.limited
         middle, top = (np.exp(self.bands[self.mask, each], dtype=float).mean() for each in (MIDDLE, TOP))
         return bool(middle > top * np.exp(NARROWBAND_DROP))
+
+    @cached_property
+    def reverberance(self) -> float:
+        """From 0 near a microphone to 1 across a room, where no band's level can fall quickly. 0 unless `wide`."""
+        if not self.wide or not self.mask[:-FALL_FRAMES].any():
+            return 0.0
+        energies = np.exp(self.bands[:, TELEPHONE], dtype=float)
+        levels = np.log(np.add.reduceat(energies, np.arange(6) * energies.shape[1] // 6, axis=1))
+        falls = (levels[:-FALL_FRAMES] - levels[FALL_FRAMES:])[self.mask[:-FALL_FRAMES]].ravel()
+        return float(np.clip(DRY_FALL - np.sort(falls)[int(0.97 * len(falls))], 0, 1))
 
     @cached_property
     def narrowed(self) -> "Speech":

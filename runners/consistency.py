@@ -56,7 +56,14 @@ def _outsiders(assembly: Assembly, calibration: Calibration, heard: list[tuple[s
     for row, (_, speech) in zip(chances, heard, strict=True):
         matches = [sorted(scorer.matches(speech, each)) for scorer, each in zip(assembly.scorers, models, strict=True)]
         parts = np.array([[match.score for match in each] for each in matches]).T
-        known = np.array([circumstances(speech.seconds, heard[at][1].seconds, narrow) for at, _, narrow in matches[0]])
+        known = np.array(
+            [
+                circumstances(
+                    speech.seconds, other.seconds, match.narrowband, (speech.reverberance, other.reverberance)
+                )
+                for (_, other), match in zip(heard, matches[0], strict=True)
+            ]
+        )
         scores = calibration.scores(parts, known)
         row[:] = [calibration.probabilities(scores[[at]], known[[at]], 1)[0] for at in range(len(heard))]
     chances, everyone = (chances + chances.T) / 2, range(len(heard))

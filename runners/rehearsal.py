@@ -27,6 +27,7 @@ ENROL_S, TEST_S = (30, 5, 15), (5, 2, 3, 1.2, 8)
 TESTS = 3  # from each session on each channel, and four times as many when speakers are few
 FEW = 20
 LEAST_PEERS = 5
+ROOMS = 8  # each is shared by some speakers, as a meeting room is
 AS_RECORDED, TELEPHONE, ROOM = range(3)
 
 
@@ -35,6 +36,11 @@ class Clip(NamedTuple):
     session: int
     channel: int
     speech: Speech
+    room: int
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.channel, self.room if self.channel == ROOM else 0
 
 
 class Trials(NamedTuple):
@@ -65,28 +71,28 @@ class Rehearsal:
         self._tests: list[Clip] = []
         self._models: dict[int, dict[str, Arrays]] = {}
         rng, enrol_s, test_s = np.random.default_rng(0), cycle(ENROL_S), cycle(TEST_S)
-        for name in track(sorted(corpus), "Reading speakers"):
+        for name, room in zip(track(sorted(corpus), "Reading speakers"), cycle(range(ROOMS))):
             sessions = islice(material.sessions(corpus[name], *SESSION_S), MOST_SESSIONS)
             for session, samples in enumerate(each for each in sessions if len(each) > RATE):
-                copies = samples, sounds.by_telephone(samples, rng), sounds.from_afar(samples, rng)
+                copies = samples, sounds.by_telephone(samples, rng), sounds.from_afar(samples, room, rng)
                 enrol_frames = round(next(enrol_s) / FRAME_S)
                 for channel, copy in enumerate(copies):
                     speech = material.hear(assembly, copy)
                     half = len(speech.mask) // 2
-                    if channel != ROOM and (enrolment := speech[: min(half, enrol_frames)]).seconds >= 2:
-                        self._enrolments.append(Clip(name, session, channel, enrolment))
+                    if (enrolment := speech[: min(half, enrol_frames)]).seconds >= 2:
+                        self._enrolments.append(Clip(name, session, channel, enrolment, room))
                     for _ in range(TESTS * (4 if len(corpus) < FEW else 1)):
                         length = round(next(test_s) / FRAME_S)
                         start = half + int(rng.integers(max(1, half - length)))
                         if (test := speech[start : start + length]).seconds >= 0.6:
-                            self._tests.append(Clip(name, session, channel, test))
+                            self._tests.append(Clip(name, session, channel, test, room))
         self.speakers = len({clip.speaker for clip in self._enrolments})
 
     def run(self, assembly: Assembly) -> Trials:
         stages: dict[str, Any] = assembly.probe()
         roster = assembly.context.speakers = Roster(list(self._members(assembly)))
         peers, rows, parts, known = _peer_groups({clip.speaker for clip in self._enrolments}), [], [], []
-        order = sorted(enumerate(self._tests), key=lambda pair: (peers.get(pair[1].speaker, ""), pair[1].channel))
+        order = sorted(enumerate(self._tests), key=lambda pair: (peers.get(pair[1].speaker, ""), pair[1].place))
         for number, test in track(order, "Scoring trials"):
             roster.show(self._rivals(test, peers))
             turn = Ranking(stream="0", segment=0, start=0, end=0, final=True)
@@ -96,7 +102,7 @@ class Rehearsal:
                     same, plain = enrolment.speaker == test.speaker, enrolment.channel == test.channel == AS_RECORDED
                     rows.append((number, same, plain, not enrolment.session, enrolment.session != test.session))
                     parts.append(list(each.parts.values()))
-                    known.append(circumstances(ranking.speech_s, each.enrolled_s, each.narrowband))
+                    known.append(circumstances(ranking.speech_s, each.enrolled_s, each.narrowband, each.reverberance))
         table = np.array(rows, int).reshape(-1, 5)
         tests, (is_same, is_plain, first, across) = table[:, 0], table[:, 1:].T.astype(bool)
         if not is_same.any() or is_same.all():
@@ -113,11 +119,12 @@ class Rehearsal:
             yield Member(Speaker(str(number), 1, clip.speech.seconds, id=number, stamp=number), models)
 
     def _rivals(self, test: Clip, peers: dict[str, str]) -> list[str]:
-        """A call meets every enrolment of its speaker's peers; other tests meet those that are as recorded."""
+        """A test meets its speaker's peers as they were recorded, and by telephone or in its room if it is so."""
         return [
             str(number)
             for number, clip in enumerate(self._enrolments)
-            if peers[clip.speaker] == peers.get(test.speaker) and clip.channel in (AS_RECORDED, test.channel)
+            if peers[clip.speaker] == peers.get(test.speaker)
+            and (clip.channel == AS_RECORDED or clip.place == test.place)
         ]
 
 

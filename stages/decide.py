@@ -53,7 +53,9 @@ def naming(verdict: Verdict, candidate: Candidate, accepted: bool) -> Verdict:
 
 def calibrated_scores(calibration: Calibration, speech_s: float, candidates: list[Candidate]) -> tuple[Floats, Floats]:
     """The candidates' scores, and the circumstances of each comparison."""
-    known = np.array([circumstances(speech_s, each.enrolled_s, each.narrowband) for each in candidates])
+    known = np.array(
+        [circumstances(speech_s, each.enrolled_s, each.narrowband, each.reverberance) for each in candidates]
+    )
     return calibration.scores(np.array([list(each.parts.values()) for each in candidates]), known), known
 
 

@@ -74,7 +74,7 @@ class Transform(Quantizer):
     """A transform code over time and frequency, for any front end."""
 
     class Config(Stage.Config, frozen=True):
-        bit_rate: Annotated[int, option("bits a second at most, speech marks included", ge=1200, le=32000)] = 4800
+        bit_rate: Annotated[int, option("bits a second at most, speech marks included", ge=1700, le=32000)] = 4800
 
     config: Config
     name = "transform"

@@ -19,6 +19,7 @@ from whovox.models.speech import Speech
 from whovox.stages.base import Stage, option
 
 NARROW = "narrow/"  # starts the names of a speaker's narrowband arrays
+REVERBERANCE = "reverberance/"  # the name under which a model keeps that of its enrolment
 
 
 class Scorer(Stage):
@@ -97,7 +98,7 @@ class Scorer(Stage):
 
     def build(self, speech: Speech) -> Arrays:
         """The model that the gallery keeps. Its wideband half is there if wideband recordings are a fair share."""
-        model: Arrays = {}
+        model: Arrays = {REVERBERANCE: np.array(speech.reverberance)}
         wideband = [each for each in speech.recordings if not each.narrowband]
         if sum(each.seconds for each in wideband) >= min(speech.seconds / 2, 10):
             model |= self.enroll(Speech.join(wideband))
@@ -131,7 +132,7 @@ class Scorer(Stage):
         """The gallery's models, grouped by which of this scorer and its twin should score them for such a test."""
         wide, narrow = Group(self, [], []), Group(self.twin if self.context.background.wide else self, [], [])
         for at, model in enumerate(models):
-            half = {} if narrowband else {name: array for name, array in model.items() if not name.startswith(NARROW)}
+            half = {} if narrowband else {k: v for k, v in model.items() if not k.startswith((NARROW, REVERBERANCE))}
             group = wide if half else narrow
             group.positions.append(at)
             group.models.append(half or {k.removeprefix(NARROW): v for k, v in model.items() if k.startswith(NARROW)})
@@ -212,14 +213,22 @@ class Ranker(Scorer):
         for group, packed in gallery.groups(self, speech.narrowband):
             best = group.scorer.search(group.scorer.heard(speech), packed, min(top, len(group.models)))
             found += group.matches(speech, best)
-        chosen = [(speakers[match.position], match, rank) for rank, match in enumerate(best_first(found)[:top])]
-        if asked := set(self.opening.candidates) - {speaker.name for speaker, _, _ in chosen}:
+        chosen = [(match.position, match, rank) for rank, match in enumerate(best_first(found)[:top])]
+        if asked := set(self.opening.candidates) - {speakers[at].name for at, _, _ in chosen}:
             rest = [at for at, speaker in enumerate(speakers) if speaker.name in asked]
             theirs = self.matches(speech, [gallery.models[at] for at in rest])
-            chosen += [(speakers[rest[match.position]], match, len(speakers)) for match in theirs]
+            chosen += [(rest[match.position], match, len(speakers)) for match in theirs]
         candidates = [
-            Candidate(speaker.name, match.score, rank, speaker.speech_s, {"identify": match.score}, match.narrowband)
-            for speaker, match, rank in chosen
+            Candidate(
+                speakers[at].name,
+                match.score,
+                rank,
+                speakers[at].speech_s,
+                {"identify": match.score},
+                match.narrowband,
+                (speech.reverberance, float(gallery.models[at][REVERBERANCE])),
+            )
+            for at, match, rank in chosen
         ]
         return replace(turn, candidates=candidates, voice=self._voice(speech), data=speech.frames, speech=speech.mask)
 

@@ -78,7 +78,9 @@ def by_telephone(samples: Floats, rng: np.random.Generator) -> Floats:
     return heard
 
 
-def from_afar(samples: Floats, rng: np.random.Generator) -> Floats:
-    """In a made-up room, over steady noise."""
-    wet, noise = in_room(samples, room((), rng)), np.resize(coloured_noise(4 * RATE, rng), len(samples))
+def from_afar(samples: Floats, room_number: int, rng: np.random.Generator) -> Floats:
+    """In a made-up room, over steady noise. Its number fixes the room and the noise, but not the seat."""
+    fixed = np.random.default_rng(room_number)
+    wet = in_room(samples, at_speed(room((), fixed), rng.uniform(0.8, 1.25)))
+    noise = np.resize(coloured_noise(4 * RATE, fixed), len(samples))
     return np.asarray(wet + noise * wet.std() / noise.std() * 10 ** (-rng.uniform(12, 30) / 20), np.float32)
