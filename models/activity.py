@@ -60,11 +60,12 @@ class Segmenter:
         spans = []
         for is_speech in marks.tolist():
             if is_speech:
-                self._start = self.needed_from
+                if self._start is None:
+                    self._start = self.needed_from
                 self._spoken += 1
                 self._speech_stop = self._now + 1
             self._now += 1
-            if self._start is not None:
+            if self._start is not None and (not is_speech or self._now - self._start >= self._longest):
                 pause, length = self._now - self._speech_stop, self._now - self._start
                 overdue = length >= self._longest or (length >= 0.75 * self._longest and pause >= BREATH)
                 if pause >= self._hangover or overdue:

@@ -17,7 +17,7 @@ TAIL_START = NormalDist().inv_cdf(1 - TAIL)
 TAIL_EXCESS = (
     NormalDist().pdf(TAIL_START) / TAIL - TAIL_START
 )  # how far a normal's tail lies past its start, on average
-CROWDING_FROM, MOST_CROWDING = 1.2, 0.75
+CROWDING_FROM, MOST_CROWDING = 1.2, 2.0
 SHARED_ROOM = 0.3  # the reverberance on both sides beyond which strangers score no higher
 STEADYING = 20.0  # trials' worth of belief that circumstances make no difference
 
@@ -40,11 +40,11 @@ def threshold_for(strangers: float, gallery_size: int) -> float:
 
 
 def crowding(scores: Floats, gallery_size: int) -> float:
-    """What to add to the threshold when even the third or fourth best speaker scores far above chance.
+    """What to add to the threshold when even the last of the best four speakers scores far above chance.
 
     That happens when the test and the gallery share a microphone unlike any in the cohort, which lifts strangers too.
     """
-    if len(best := np.sort(scores)[-4:]) < 3:
+    if len(best := np.sort(scores)[-4:]) < 2:
         return 0.0
     by_chance = NormalDist().inv_cdf(1 - (len(best) - 1) / gallery_size)
     return float(np.clip(best[0] - by_chance - CROWDING_FROM, 0, MOST_CROWDING))

@@ -1,5 +1,6 @@
 """How every whovox process starts, and how whovox keeps to one thread in a process that is not its own."""
 
+import gc
 import io
 import logging
 import os
@@ -15,6 +16,7 @@ def start_process() -> None:
     """Call it before NumPy is imported. whovox uses cores through processes, and thread pools would fight them."""
     for variable in ONE_THREAD:
         os.environ.setdefault(variable, "1")
+    gc.set_threshold(20_000)  # imports make many objects and no garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("whovox")

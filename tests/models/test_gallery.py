@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from support import wait_for
-from whovox import UsageError, WhovoxError
+from support import JOHN, RATE, turn, wait_for
+from whovox import UsageError, Whovox, WhovoxError
 from whovox.models.gallery import Gallery, Sample
 
 WRITER = """
@@ -133,3 +133,23 @@ def test_a_later_format_asks_for_an_upgrade(path):
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(WhovoxError, match="upgrade whovox"):
         Gallery(path)
+
+
+VERSION_1 = """
+PRAGMA application_id = 2004250488; PRAGMA user_version = 1;
+CREATE TABLE speakers (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE);
+CREATE TABLE samples (id INTEGER PRIMARY KEY AUTOINCREMENT, speaker INTEGER NOT NULL REFERENCES speakers ON DELETE
+    CASCADE, digest BLOB NOT NULL, label TEXT NOT NULL, channel INTEGER NOT NULL, front_end TEXT,
+    speech_s REAL NOT NULL, data BLOB NOT NULL, UNIQUE (speaker, digest));
+CREATE TABLE models (speaker INTEGER NOT NULL REFERENCES speakers ON DELETE CASCADE, key TEXT NOT NULL,
+    stamp INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (speaker, key));
+INSERT INTO speakers VALUES (1, 'john');
+INSERT INTO models VALUES (1, 'of an older release', 1, x'00');
+"""
+
+
+def test_a_gallery_of_format_1_opens_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as database, database:
+        database.executescript(VERSION_1)
+        database.execute("INSERT INTO samples VALUES (1, 1, x'01', 'john.opus', 0, NULL, 26.8, ?)", [JOHN.read_bytes()])
+    assert Whovox(tmp_path / "old.db").identify(turn(1), RATE).speaker == "john"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import soundfile
 import soxr
 
 from support import JOHN, LJSPEECH, RATE, samples_of, turn
@@ -94,3 +95,18 @@ def test_one_person_under_two_names_is_enrolled_with_a_warning(vox):
     johnny = vox.enroll("johnny", np.concatenate([turn(1), turn(3)]), rate=RATE)
     assert "johnny and john may be one person: they sound alike" in johnny.warnings
     assert not any("one person" in each for each in vox.enroll("cori", turn(STRANGERS_TURN), rate=RATE).warnings)
+
+
+def test_a_room_that_everyone_shares_does_not_make_strangers_members(shared):
+    response = soundfile.read(shared / "speech/rooms/TerrysTypingRoom.flac", dtype="float32")[0]
+    readers, vox = sorted((shared / "speech/eval").iterdir())[:30], Whovox()
+
+    def in_room(path, seconds):
+        wet = sounds.in_room(soundfile.read(path, seconds * RATE, dtype="float32")[0], response)
+        return 0.03 * wet / wet.std() + 0.06 * sounds.coloured_noise(len(wet), np.random.default_rng(1))
+
+    for reader in readers[:2]:
+        vox.enroll(reader.name, in_room(reader / "enroll.opus", 20), rate=RATE)
+    named = [vox.identify(in_room(reader / "same.opus", 5), RATE).speaker for reader in readers]
+    assert named[:2] == [reader.name for reader in readers[:2]]
+    assert named.count(None) >= 27
