@@ -130,8 +130,10 @@ def slots_here(only: str | None, source: str | None, key: Path | None) -> tuple[
         if slot not in SLOTS:
             raise UsageError(f"there is no slot {slot!r}{suggest(slot, SLOTS)}")
     is_hub = not slots or "capture" in slots
-    if is_hub and (source is None or key):
-        raise UsageError("give a SOURCE and no --key, unless --only leaves capture to another host")
+    if is_hub and key:
+        raise UsageError("--key is for a host whose --only leaves capture to another")
+    if is_hub and source is None:
+        raise UsageError("give a SOURCE: a file, `mic`, `-`, rtp://:PORT or wyoming://:PORT")
     if not is_hub and (source is not None or not key):
         raise UsageError("a host without capture takes no SOURCE, and needs a --key from `whovox pair NAME --worker`")
     return slots
