@@ -25,7 +25,6 @@ from whovox.stages.speakers import Speakers
 
 TERMINAL = ("mfcc", "vad", "quantize")
 SERVER = ("identify", "adapt", "decide")
-LAST_KIND = "verdicts"
 
 
 class Assembly:
@@ -51,7 +50,7 @@ class Assembly:
         for slot in slots:
             stages[slot] = self.host(slot).probe(format)
             format = stages[slot].output
-        if "decide" in stages and format.kind != LAST_KIND:
+        if "decide" in stages and format.kind != "verdicts":
             raise UsageError(f"{self.pipeline.filled('decide')} does not fit: it gives {format.kind}, not verdicts")
         return stages
 

@@ -74,8 +74,7 @@ def run(
     assert source is not None
     with options.session(gallery, pipeline, settings) as vox:
         plan = Plan.for_source(vox.assembly, source, realtime, options.listed_speakers(vox, candidates))
-        if not vox.speakers():
-            log.warning("Nobody is enrolled in %s yet, so everyone is unknown", vox.gallery.path)
+        options.warn_if_empty(vox)
     assert plan.capture
     printer = Printer(json, with_source=plan.capture.serves)
     _check_outputs([path for path in (rttm, csv) if path], [Path(source), Path(plan.gallery)])

@@ -1,6 +1,5 @@
 """Commands for terminals and servers on separate machines."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from whovox.bus.messages import Verdict
     from whovox.runners.network.keys import Right
 
-log = logging.getLogger(__name__)
 keys = typer.Typer(help="List or revoke the keys that `pair` has made.", no_args_is_help=True)
 
 
@@ -90,8 +88,7 @@ def serve(
             printer(replace(verdict, source=terminal))
 
     with options.session(gallery, pipeline, settings) as vox:
-        if not vox.speakers():
-            log.warning("Nobody is enrolled in %s yet, so everyone is unknown", vox.gallery.path)
+        options.warn_if_empty(vox)
     server.serve(vox.assembly, checked(bind), name, report)
 
 

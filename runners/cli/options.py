@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,8 @@ from typer import Option
 
 if TYPE_CHECKING:
     from whovox.runners.session import Whovox
+
+log = logging.getLogger(__name__)
 
 GalleryPath = Annotated[Path | None, Option("--gallery", metavar="PATH", help="The gallery file, if not your own.")]
 PipelineName = Annotated[str, Option("--pipeline", metavar="NAME|FILE", help="A built-in pipeline or a TOML file.")]
@@ -24,6 +27,11 @@ def session(gallery: Path | None, pipeline: str, settings: list[str] | None) -> 
     from whovox.runners.session import Whovox
 
     return Whovox(gallery, pipeline, settings or ())
+
+
+def warn_if_empty(vox: "Whovox") -> None:
+    if not vox.speakers():
+        log.warning("Nobody is enrolled in %s yet, so everyone is unknown", vox.gallery.path)
 
 
 def listed_speakers(vox: "Whovox", names: str | None) -> tuple[str, ...]:
