@@ -36,7 +36,7 @@ def main():
     report("EMD on cepstra", plain, plain.comparisons.parts[:, 0])
     raw = rehearsal.run(assemble("identify.cohort=0", "adapt.cohort=0"))
     trials = rehearsal.run(assemble())
-    parts, known, _ = trials.comparisons
+    parts, known, *_ = trials.comparisons
     windows = rehearsal.run(assemble("identify.window_s=1", "identify.cohort=0", "adapt.use=none"))
     report("EMD on the encoder's embeddings, up to four windows a side", windows, windows.comparisons.parts[:, 0])
     report("the same, one window a side", raw, raw.comparisons.parts[:, 0])
@@ -44,7 +44,7 @@ def main():
     report("TDBU-TTH's cosine", raw, raw.comparisons.parts[:, 1])
     report("the same, normalised against the cohort", trials, parts[:, 1])
     fitted = calibration.fit(trials.for_fitting(), rehearsal.speakers)
-    report("both, fused", trials, parts @ fitted.weights)
+    report("both, fused", trials, fitted.fused(parts, known))
     report("and calibrated", trials, fitted.scores(parts, known))
 
 

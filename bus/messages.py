@@ -74,6 +74,8 @@ class Candidate(msgspec.Struct, omit_defaults=True):
     parts: dict[str, float] = {}  # what each scorer contributed
     narrowband: bool = False  # compared in the telephone band alone
     reverberance: tuple[float, float] = (0.0, 0.0)  # of the test and of the enrolment
+    noisiness: tuple[float, float] = (0.0, 0.0)  # likewise
+    likeness: float | None = None  # of their settings, from -1 to 1
 
 
 class Ranking(Message, kw_only=True):

@@ -7,7 +7,6 @@ from those lies under `derived/`, or is built on first use and kept in the user'
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -15,13 +14,13 @@ from typing import BinaryIO, Protocol
 import msgspec
 import numpy as np
 
-from whovox.models import fbank
 from whovox.models.arrays import Arrays, Floats, Mask
 from whovox.models.calibration import Calibration
+from whovox.models.copies import narrowed_cohort
 from whovox.models.encoder import Encoder
 from whovox.models.errors import UsageError, WhovoxError
 from whovox.models.home import home, write_private
-from whovox.models.speech import FRAME_S, Speech
+from whovox.models.speech import Speech
 
 BUNDLED = Path(__file__).parent / "data"
 PACKET_FRAMES = 48
@@ -59,28 +58,6 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
 
 def calibration_path(folder: Path, scorers: Sequence[str], quantizer: str) -> Path:
     return folder / f"calibration-{digest(*scorers)}-{quantizer.partition(':')[0] or 'none'}.json"
-
-
-def narrowed_cohort(cohort: Sequence[Speech]) -> list[Speech]:
-    """Limited to the telephone band. Every other speaker also loses the bass, as on a line but not in an 8 kHz file."""
-    bass = fbank.to_cepstra(np.minimum(np.log1p((300 / fbank.CENTRES_HZ) ** 8), 7))
-    cuts = (bass[: each.frames.shape[1]] * (at % 2) for at, each in enumerate(cohort))
-    return [replace(each, frames=each.frames - cut).narrowed for each, cut in zip(cohort, cuts, strict=True)]
-
-
-def far_copies(cohort: Sequence[Speech]) -> list[Speech]:
-    """Each speaker in some room, in the band energies: every frame rings on, over steady noise."""
-    from scipy.signal import lfilter
-
-    rng, copies = np.random.default_rng(0), []
-    for speech in cohort:
-        power, decay = np.exp(speech.bands, dtype=float), 10 ** (-6 * FRAME_S / rng.uniform(0.2, 0.9))
-        tail = lfilter([0, 1 - decay], [1, -decay], power, axis=0) * rng.gamma(4, 1 / 4, power.shape)
-        hiss = power.mean() * np.exp(np.linspace(-1, 1, fbank.BANDS) * rng.normal()) * rng.gamma(4, 1 / 4, power.shape)
-        power += tail * 10 ** rng.uniform(-0.5, 1) + hiss * 10 ** -rng.uniform(1.5, 4)
-        copy = replace(speech, frames=fbank.to_cepstra(np.log(power))[:, : speech.frames.shape[1]], limited=False)
-        copies.append(copy.narrowed if speech.limited else copy)
-    return copies
 
 
 class Background:

@@ -27,7 +27,7 @@ def cosines(size: int) -> Floats:
 # select cannot reach the digits that float32 keeps.
 DCT = cosines(BANDS)
 
-_SINGLE_DCT = DCT.astype(np.float32)
+SINGLE_DCT = DCT.astype(np.float32)
 _MEL_POINTS = np.linspace(np.log1p(20 / 700), np.log1p(RATE / 2 / 700), BANDS + 2)
 CENTRES_HZ = 700 * np.expm1(_MEL_POINTS[1:-1])
 
@@ -84,4 +84,4 @@ def to_cepstra(bands: Floats) -> Floats:
 
 def to_log_mel(cepstra: Floats) -> Floats:
     """Always given a whole turn, never a block, so float32 will do."""
-    return np.asarray(cepstra @ _SINGLE_DCT[: cepstra.shape[1]], np.float32)
+    return np.asarray(cepstra @ SINGLE_DCT[: cepstra.shape[1]], np.float32)

@@ -66,6 +66,16 @@ def fit(frames: Floats, mixtures: int, passes: int = 10) -> Gmm:
     return Gmm(*(array.astype(frames.dtype) for array in em(start, groups, passes, floor)))
 
 
+def decorrelation(frames: Floats, mixtures: int) -> Floats:
+    """A matrix that makes frames suit diagonal Gaussians: uncorrelated, both overall and within a component."""
+    variances, axes = np.linalg.eigh(np.cov(frames.T))
+    turned = (frames @ axes).astype(frames.dtype)
+    model = fit(turned, mixtures)
+    scales = np.maximum(variances, TINY) ** -0.5
+    residuals = (turned - model.means[(moments(turned) @ model.coefficients().T).argmax(axis=1)]) * scales
+    return np.asarray(axes * scales @ np.linalg.eigh(np.cov(residuals.T))[1], frames.dtype)
+
+
 def adapt(prior: Gmm, groups: Floats, relevance: float) -> Gmm:
     """MAP adaptation of the means alone: (Σx + relevance · prior mean) / (count + relevance)."""
     sums = expect(prior, groups)

@@ -14,13 +14,14 @@ from whovox.models.encoder import STRIDE, TELEPHONE, WIDEBAND, Encoder
 
 FRAME_S = 0.01
 WIDE_CEPSTRA = 19  # of the wide front end's 80; higher ones follow pitch rather than the vocal tract
-DELTAS = 13  # in `detailed` vectors
+DELTAS, MEAN_REMOVED = 13, 0.3  # in `detailed` vectors; the mean tells of the voice, but of the microphone too
 ENCODER_MARGIN = 2  # frames on each side of speech that the encoder hears too
 NARROWBAND_DROP = 6.0  # nats from MIDDLE to TOP; speech that was once sampled at 12 kHz or lower has 8 or more
 MIDDLE, TOP = slice(*np.searchsorted(fbank.CENTRES_HZ, [2200, 3300])), slice(WIDEBAND.stop - 2, WIDEBAND.stop)
 BASS, BASS_DROP = slice(*np.searchsorted(fbank.CENTRES_HZ, [100, 200])), 4.0  # nats below the lowest telephone bands
 LINE_LOSS = np.interp(fbank.CENTRES_HZ, [90, 325, 3280, 3560], [5.5, 0, 0, 1.9]).astype(np.float32)  # in nats
 FALL_FRAMES, DRY_FALL = 3, 2.8  # nats: the steepest falls are typically 3.7 in close speech, and 1.8 in a room
+CLEAR_DEPTH = 7.0  # nats from a band's loud frames to its quiet ones: over 8 in clean speech, 5 with noise 15 dB down
 
 Vectors = Literal["dynamic", "static", "detailed"]
 
@@ -99,10 +100,23 @@ class Speech:
         """From 0 near a microphone to 1 across a room, where no band's level can fall quickly. 0 unless `wide`."""
         if not self.wide or not self.mask[:-FALL_FRAMES].any():
             return 0.0
-        energies = np.exp(self.bands[:, TELEPHONE], dtype=float)
-        levels = np.log(np.add.reduceat(energies, np.arange(6) * energies.shape[1] // 6, axis=1))
-        falls = (levels[:-FALL_FRAMES] - levels[FALL_FRAMES:])[self.mask[:-FALL_FRAMES]].ravel()
+        falls = (self._levels[:-FALL_FRAMES] - self._levels[FALL_FRAMES:])[self.mask[:-FALL_FRAMES]].ravel()
         return float(np.clip(DRY_FALL - np.sort(falls)[int(0.97 * len(falls))], 0, 1))
+
+    @cached_property
+    def noisiness(self) -> float:
+        """From 0 to 1, as noise or echoes fill the gaps between sounds. 0 unless `wide`."""
+        if not self.wide or not self.mask.any():
+            return 0.0
+        quiet, loud = np.sort(self._levels, axis=0)[[len(self.mask) // 20, -1 - len(self.mask) // 20]]
+        return float(np.clip(CLEAR_DEPTH - (loud - quiet).mean(), 0, 1))
+
+    @cached_property
+    def _levels(self) -> Floats:
+        """Log energies in six parts of the telephone band."""
+        energies = np.exp(self.bands[:, TELEPHONE], dtype=float)
+        levels: Floats = np.log(np.add.reduceat(energies, np.arange(6) * energies.shape[1] // 6, axis=1))
+        return levels
 
     @cached_property
     def narrowed(self) -> "Speech":
@@ -111,7 +125,7 @@ class Speech:
             return self
         bands = self.bands.copy()
         bands[:, TELEPHONE.stop :] = bands[:, TELEPHONE].mean() - 8
-        return replace(self, frames=fbank.to_cepstra(bands)[:, : self.frames.shape[1]], limited=True)
+        return replace(self, frames=bands @ fbank.SINGLE_DCT[: self.frames.shape[1]].T, limited=True)
 
     def steps(self, encoder: Encoder) -> Steps:
         """Made once, for speech that is not empty."""
@@ -132,8 +146,8 @@ class Speech:
         """A row for each speech frame.
 
         `static` is the cepstra from c1 up. `dynamic` is those less each recording's mean, their deltas and the
-        delta of log energy: 25 values for ETSI's 12 cepstra. `detailed` is `static` and the deltas; of the wide
-        front end it takes half as many cepstra as there are bands, which resolves pitch.
+        delta of log energy: 25 values for ETSI's 12 cepstra. `detailed` is `static` less part of the mean, and the
+        deltas; of the wide front end it takes half as many cepstra as there are bands, which resolves pitch.
         """
         if self.cuts:
             return np.concatenate([each.vectors(kind) for each in self.recordings])
@@ -145,7 +159,9 @@ class Speech:
         if kind == "dynamic":
             cepstra = np.hstack([cepstra - cepstra.mean(axis=0), deltas(np.hstack([cepstra, energy]))])
         elif kind == "detailed":
-            cepstra = np.hstack([cepstra, deltas(np.hstack([energy, cepstra[:, : DELTAS - 1]]))])
+            mean = cepstra[self.mask].sum(axis=0) / max(np.count_nonzero(self.mask), 1)
+            changes = deltas(np.hstack([energy, cepstra[:, : DELTAS - 1]]))
+            cepstra = np.hstack([cepstra - MEAN_REMOVED * mean, changes], dtype=np.float32)
         return cepstra[self.mask]
 
 

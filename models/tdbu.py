@@ -40,7 +40,7 @@ class Material(NamedTuple):
 
 class Tagger:
     def __init__(self, model: Gmm) -> None:
-        self.size = len(model.weights)
+        self.model, self.size = model, len(model.weights)
         self._coefficients = model.coefficients()
         ones = np.ones_like(model.weights)[:, None]
         self._prior = PRIOR_FRAMES * np.hstack([ones, model.means, model.variances + model.means**2])
@@ -53,6 +53,10 @@ class Tagger:
     def sums(self, speech: Tagged) -> Floats:
         """The moments of each tag; the first column is the histogram."""
         return sum_by(speech.tags, speech.moments, self.size).astype(np.float32)
+
+    def shared_sums(self, frames: Floats) -> Floats:
+        """The same, with each frame shared among the tags by its posteriors."""
+        return gmm.expect(self.model, gmm.moments(frames))
 
     def grouped(self, sums: Floats) -> Tagged:
         """Sums (..., tags, 1 + 2d) as groups."""

@@ -18,7 +18,7 @@ GRID = 2  # steps between the places where a cut may fall
 DOUBTFUL = 0.8  # the share of the penalty that a cut must be worth to be considered at all
 
 # Following live is quicker to believe in a change, since a false one costs only an early ranking.
-LIVE_DISCOUNT, LIVE_SHORTEST = 0.7, 15
+LIVE_DISCOUNT, LIVE_SHORTEST = 0.65, 15
 MEMORY = 150  # steps in which it looks for one
 CONTEXT = 32  # frames heard again before new ones, so that the encoder does not start cold
 
@@ -33,11 +33,17 @@ def cuts(speech: Speech, encoder: Encoder, penalty: float) -> dict[int, bool]:
     if speech.mask.sum() < 2 * SHORTEST * STRIDE:
         return {}
     steps = (speech.narrowed if speech.narrowband else speech).steps(encoder)
-    bounds = [0, *changes(steps.vectors, DOUBTFUL * penalty), len(steps.vectors)]
-    return {
-        int(steps.frames[at]): _best_cut(steps.vectors[start:stop], SHORTEST)[1] > penalty
-        for start, at, stop in zip(bounds, bounds[1:], bounds[2:], strict=False)
-    }
+    found = changes(steps.vectors, DOUBTFUL * penalty)
+    # Twice, since a cut that stands out only beside a doubtful one is doubtful too.
+    sure = _worth(steps.vectors, _worth(steps.vectors, found, penalty), penalty)
+    return {int(steps.frames[at]): at in sure for at in found}
+
+
+def _worth(steps: Floats, places: list[int], penalty: float) -> list[int]:
+    """Those cuts that add more than the penalty, between their neighbours."""
+    bounds = [0, *places, len(steps)]
+    spans = zip(bounds, places, bounds[2:], strict=False)
+    return [at for start, at, stop in spans if _best_cut(steps[start:stop], SHORTEST)[1] > penalty]
 
 
 def changes(steps: Floats, penalty: float) -> list[int]:

@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 
 from whovox.models import calibration
-from whovox.models.arrays import Arrays, Floats, stack
-from whovox.models.background import calibration_path, narrowed_cohort, save_arrays
-from whovox.models.calibration import Calibration, crowding, threshold_for
+from whovox.models.arrays import Arrays, Floats, Ints, stack
+from whovox.models.background import calibration_path, save_arrays
+from whovox.models.calibration import Calibration, threshold_for
+from whovox.models.copies import narrowed_cohort
 from whovox.models.errors import UsageError, WhovoxError
 from whovox.models.home import write_private
 from whovox.runners import material
@@ -20,7 +21,7 @@ from whovox.runners.pipeline import Pipeline
 from whovox.runners.progress import track
 from whovox.runners.rehearsal import Rehearsal, Trials
 from whovox.stages.decide import Calibrated
-from whovox.stages.scoring import Ranker
+from whovox.stages.ranking import Ranker
 
 COHORT_FROM = 120  # speakers; fewer are all needed for trials, and make a worse cohort than the bundled one
 MOST_COHORT, COHORT_S = 1000, 12
@@ -102,16 +103,17 @@ def _cohorts(assembly: Assembly, corpus: Corpus) -> tuple[dict[str, Arrays], int
 
 
 def _rates(trials: Trials, fitted: Calibration | None, config: Calibrated.Config) -> Rates:
-    parts, known, _ = trials.comparisons
+    parts, known, likeness, _ = trials.comparisons
+    scores: Floats = fitted.scores(parts, known) if fitted else parts[:, -1]
 
-    def threshold(gallery: Floats) -> float:
+    def threshold(rows: Ints) -> float:
         if fitted is None:
             return config.uncalibrated
-        return threshold_for(config.strangers, len(gallery)) + crowding(gallery, len(gallery))
+        lift = fitted.crowding(scores[rows], known[rows], likeness[rows], len(rows))
+        return threshold_for(config.strangers, len(rows)) + lift
 
-    scores: Floats = fitted.scores(parts, known) if fitted else parts[:, -1]
     named, missed = [], []
     for own, others in trials.galleries():
-        named.append(scores[others].max() >= threshold(scores[others]))
-        missed += [scores[at] < max(threshold(scores[[at, *others]]), scores[others].max()) for at in own]
+        named.append(scores[others].max() >= threshold(others))
+        missed += [scores[at] < max(threshold(np.append(others, at)), scores[others].max()) for at in own]
     return Rates(float(np.mean(named)), float(np.mean(missed)))

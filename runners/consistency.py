@@ -11,7 +11,8 @@ from whovox.models.gallery import Sample, Speaker
 from whovox.models.speech import Speech
 from whovox.runners.assembly import Assembly
 from whovox.stages.decide import calibrated_scores
-from whovox.stages.scoring import Ranker, Rescorer
+from whovox.stages.ranking import Ranker
+from whovox.stages.scoring import Rescorer
 
 LEAST_S = 2.0  # of speech in a sample that is compared
 EXCERPT = 1500  # frames
@@ -57,12 +58,7 @@ def _outsiders(assembly: Assembly, calibration: Calibration, heard: list[tuple[s
         matches = [sorted(scorer.matches(speech, each)) for scorer, each in zip(assembly.scorers, models, strict=True)]
         parts = np.array([[match.score for match in each] for each in matches]).T
         known = np.array(
-            [
-                circumstances(
-                    speech.seconds, other.seconds, match.narrowband, (speech.reverberance, other.reverberance)
-                )
-                for (_, other), match in zip(heard, matches[0], strict=True)
-            ]
+            [_between(speech, other, match.narrowband) for (_, other), match in zip(heard, matches[0], strict=True)]
         )
         scores = calibration.scores(parts, known)
         row[:] = [calibration.probabilities(scores[[at]], known[[at]], 1)[0] for at in range(len(heard))]
@@ -74,6 +70,11 @@ def _outsiders(assembly: Assembly, calibration: Calibration, heard: list[tuple[s
         return None
     first, second = (", ".join(heard[at][0] for at in side) for side in split)
     return first, second
+
+
+def _between(test: Speech, enrolment: Speech, narrowband: bool) -> list[float]:
+    sides = (test.reverberance, enrolment.reverberance), (test.noisiness, enrolment.noisiness)
+    return circumstances(test.seconds, enrolment.seconds, narrowband, *sides)
 
 
 def _double(assembly: Assembly, calibration: Calibration, speaker: Speaker, speech: Speech) -> str | None:

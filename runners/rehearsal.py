@@ -9,7 +9,7 @@ import numpy as np
 
 from whovox.bus.messages import Ranking
 from whovox.models.arrays import Arrays, Ints, Mask
-from whovox.models.calibration import Comparisons, circumstances
+from whovox.models.calibration import Comparisons
 from whovox.models.errors import WhovoxError
 from whovox.models.fbank import RATE
 from whovox.models.gallery import Speaker
@@ -20,6 +20,7 @@ from whovox.runners.assembly import Assembly
 from whovox.runners.material import Corpus
 from whovox.runners.progress import track
 from whovox.runners.roster import Member, Roster
+from whovox.stages.decide import circumstances_of
 
 SESSION_S = 12, 60  # the least and the most
 MOST_SESSIONS = 4  # of a speaker
@@ -52,8 +53,7 @@ class Trials(NamedTuple):
     counted: Mask  # all but a speaker's comparisons within one session, when there are enough across sessions
 
     def for_fitting(self) -> Comparisons:
-        parts, known, same = self.comparisons
-        return Comparisons(parts[self.counted], known[self.counted], same[self.counted])
+        return Comparisons._make(column[self.counted] for column in self.comparisons)
 
     def galleries(self) -> Iterator[tuple[Ints, Ints]]:
         """For each test as recorded, its comparisons with its own speaker, and one with each of the others."""
@@ -91,7 +91,8 @@ class Rehearsal:
     def run(self, assembly: Assembly) -> Trials:
         stages: dict[str, Any] = assembly.probe()
         roster = assembly.context.speakers = Roster(list(self._members(assembly)))
-        peers, rows, parts, known = _peer_groups({clip.speaker for clip in self._enrolments}), [], [], []
+        peers, rows = _peer_groups({clip.speaker for clip in self._enrolments}), []
+        parts, known, likeness = [], [], []
         order = sorted(enumerate(self._tests), key=lambda pair: (peers.get(pair[1].speaker, ""), pair[1].place))
         for number, test in track(order, "Scoring trials"):
             roster.show(self._rivals(test, peers))
@@ -102,14 +103,16 @@ class Rehearsal:
                     same, plain = enrolment.speaker == test.speaker, enrolment.channel == test.channel == AS_RECORDED
                     rows.append((number, same, plain, not enrolment.session, enrolment.session != test.session))
                     parts.append(list(each.parts.values()))
-                    known.append(circumstances(ranking.speech_s, each.enrolled_s, each.narrowband, each.reverberance))
+                    known.append(circumstances_of(ranking.speech_s, each))
+                    likeness.append(each.likeness)
         table = np.array(rows, int).reshape(-1, 5)
         tests, (is_same, is_plain, first, across) = table[:, 0], table[:, 1:].T.astype(bool)
         if not is_same.any() or is_same.all():
             raise WhovoxError("these recordings have too little speech to calibrate on")
         counted = ~is_same | across | ((is_same & across).sum() < is_same.sum() / 3)
         channels = np.array([test.channel for test in self._tests])[tests]
-        return Trials(Comparisons(np.array(parts), np.array(known), is_same), tests, channels, is_plain, first, counted)
+        comparisons = Comparisons(np.array(parts), np.array(known), np.array(likeness, float), is_same)
+        return Trials(comparisons, tests, channels, is_plain, first, counted)
 
     def _members(self, assembly: Assembly) -> Iterator[Member]:
         """Models are kept for the next run. Slicing makes a copy, whose encoder steps are not kept."""

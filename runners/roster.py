@@ -1,6 +1,6 @@
 """Speakers' models held in memory, so that another process or machine can score without the gallery."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -38,15 +38,6 @@ class Roster(Speakers):
 
     def models(self, scorer: Modeller, speakers: Sequence[Speaker]) -> dict[str, Arrays]:
         return {each.name: model for each in speakers if (model := self.members[each.name].models.get(scorer.key))}
-
-    def packed(self, scorer: Modeller, pack: Callable[[list[Arrays]], Any]) -> tuple[list[Speaker], Any]:
-        key = f"{scorer.key} {getattr(scorer, 'config', '')}"  # what is packed may hold on to its scorer
-        if key not in self._packed:
-            models = self.models(scorer, list(self._enrolled.values()))
-            speakers = [self._enrolled[name] for name in models]
-            self._packed[key] = speakers, pack(list(models.values())) if models else None
-        packed: tuple[list[Speaker], Any] = self._packed[key]
-        return packed
 
 
 class Portable(NamedTuple):

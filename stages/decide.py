@@ -8,9 +8,12 @@ from msgspec.structs import replace
 
 from whovox.bus.messages import Candidate, Ranking, Verdict
 from whovox.models.arrays import Floats
-from whovox.models.calibration import Calibration, circumstances, crowding, threshold_for
+from whovox.models.calibration import Calibration, circumstances, threshold_for
 from whovox.models.errors import UsageError
 from whovox.stages.base import Stage, option
+
+LEAST_VOICE = 2.5  # log odds, from an encoder that learnt on twenty voices for each other sound
+EARLY_S, PROMISING = 2.0, 0.2  # of speech, and of confidence
 
 
 class Decider(Stage):
@@ -43,8 +46,14 @@ class Decider(Stage):
         if not ranking.speech_s or ranking.speech_s < self.config.min_speech_s:
             if ranking.final:
                 yield replace(verdict, status="insufficient_speech", candidates=[])
-        else:
-            yield self.decide(ranking, verdict) if verdict.candidates else verdict
+        elif not _premature(verdict := self.decide(ranking, verdict) if verdict.candidates else verdict):
+            yield verdict
+
+
+def _premature(verdict: Verdict) -> bool:
+    """An early `unknown` that a little more speech may well turn into a name. It would only make a display flicker."""
+    early = not verdict.final and verdict.speech_s < EARLY_S
+    return early and verdict.status == "unknown" and (verdict.confidence or 0) > PROMISING
 
 
 def naming(verdict: Verdict, candidate: Candidate, accepted: bool) -> Verdict:
@@ -53,10 +62,13 @@ def naming(verdict: Verdict, candidate: Candidate, accepted: bool) -> Verdict:
 
 def calibrated_scores(calibration: Calibration, speech_s: float, candidates: list[Candidate]) -> tuple[Floats, Floats]:
     """The candidates' scores, and the circumstances of each comparison."""
-    known = np.array(
-        [circumstances(speech_s, each.enrolled_s, each.narrowband, each.reverberance) for each in candidates]
-    )
+    known = np.array([circumstances_of(speech_s, each) for each in candidates])
     return calibration.scores(np.array([list(each.parts.values()) for each in candidates]), known), known
+
+
+def circumstances_of(speech_s: float, candidate: Candidate) -> list[float]:
+    sides = candidate.reverberance, candidate.noisiness
+    return circumstances(speech_s, candidate.enrolled_s, candidate.narrowband, *sides)
 
 
 class Calibrated(Decider):
@@ -77,14 +89,16 @@ class Calibrated(Decider):
             raise UsageError("there is no calibration for this model: run `whovox calibrate DIR` with these settings")
         else:
             verdict = replace(verdict, threshold=self.config.uncalibrated)
-        if ranking.voice is not None and ranking.voice < 0:
+        if ranking.voice is not None and ranking.voice < LEAST_VOICE:
             return replace(verdict, status="insufficient_speech", confidence=None, candidates=[], speech_s=0.0)
         best = verdict.candidates[0]
         return naming(verdict, best, verdict.threshold is not None and best.score >= verdict.threshold)
 
     def _calibrated(self, ranking: Ranking, verdict: Verdict, calibration: Calibration) -> Verdict:
         scores, known = calibrated_scores(calibration, ranking.speech_s, ranking.candidates)
-        lift = crowding(scores[[each.rank < ranking.gallery_size for each in ranking.candidates]], ranking.gallery_size)
+        likeness = np.array([each.likeness for each in ranking.candidates], float)
+        best = [each.rank < ranking.gallery_size for each in ranking.candidates]
+        lift = calibration.crowding(scores[best], known[best], likeness[best], ranking.gallery_size)
         asked = self.opening.candidates
         order = [
             at for at in np.argsort(-scores, kind="stable") if not asked or ranking.candidates[at].speaker in asked

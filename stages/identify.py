@@ -14,8 +14,8 @@ from whovox.models.arrays import Arrays, Ints
 from whovox.models.encoder import Encoder
 from whovox.models.speech import Speech
 from whovox.stages.base import option
+from whovox.stages.ranking import Ranker
 from whovox.stages.receiver import Receiver
-from whovox.stages.scoring import Ranker
 
 INTERIM_FRAMES = 48  # between interim rankings
 # The rest count speech frames.
@@ -32,6 +32,7 @@ class Identifier(Ranker):
     takes, gives = ("packets", "segments"), "rankings"
     search_options = (*Ranker.search_options, "turns")
     sure_score: ClassVar[float] = np.inf  # an interim ranking that reaches this is not redone early
+    hopeful_score: ClassVar[float] = np.inf  # one that reaches this is redone eagerly for twice as long
 
     def setup(self) -> None:
         self._receiver = Receiver(self.format, self.context)
@@ -103,9 +104,10 @@ class Identifier(Ranker):
             return
         ranking = self.rank(speech[int(voice[-WINDOW:][0]) :], turn)
         self._interim = replace(ranking, data=None, speech=None)
-        if encoder and ranking.candidates and ranking.candidates[0].score >= self.sure_score:
+        best = ranking.candidates[0].score if ranking.candidates else -np.inf
+        if encoder and best >= self.sure_score:
             self._next_look = len(voice) + WINDOW
-        elif len(voice) < EAGER:
+        elif len(voice) < (2 * EAGER if best >= self.hopeful_score else EAGER):
             self._next_look = len(voice) + 1
         else:  # without the encoder, only ranking again can notice another voice
             self._next_look = len(voice) + (min(len(voice), WINDOW) if encoder else EAGER)

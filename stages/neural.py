@@ -18,10 +18,12 @@ from whovox.stages.identify import Identifier
 
 LONGEST_PIECE = 1000  # frames that the model hears at once
 COHORT_FRAMES = 600  # of each background speaker: the user's machine has to embed them
+SKETCH_SHARE = 0.15  # of a cosine: the bundled encoder is far weaker, but errs differently and has run already
+COMMONNESS = 0.4  # how much each side's likeness to the cohort counts against a match
 
 
 class Neural(Identifier):
-    """The cosine between embeddings of a pretrained ONNX model, CAM++ unless another is named."""
+    """The cosine between embeddings of a pretrained ONNX model, CAM++ unless another is named, and the encoder's."""
 
     class Config(Identifier.Config, frozen=True):
         model: Annotated[str, option("a 3D-Speaker or WeSpeaker ONNX file; by default CAM++ is downloaded")] = ""
@@ -29,7 +31,7 @@ class Neural(Identifier):
 
     config: Config
     needs_calibration = True
-    sure_score = 0.42  # about where CAM++ names someone in a gallery of 30
+    sure_score, hopeful_score = 0.3, 0.12  # CAM++ names someone from about 0.22 in a gallery of 4, and 0.3 in one of 30
 
     def setup(self) -> None:
         if not self.context.background.wide or self.format.columns != fbank.BANDS:
@@ -37,6 +39,10 @@ class Neural(Identifier):
         if self.config.model and not Path(self.config.model).expanduser().is_file():
             raise UsageError(f"there is no model at {self.config.model}")
         super().setup()
+
+    def prepare(self) -> None:
+        self.twin.cohort_models()  # or the first call would hold up every stream while the cohort is embedded
+        super().prepare()
 
     @property
     def model(self) -> Pretrained:
@@ -52,31 +58,41 @@ class Neural(Identifier):
             for each in speech.recordings
             for piece in np.array_split(each.bands, -(-len(each.frames) // LONGEST_PIECE))
         ]
-        return {"embedding": unit(np.sum([len(piece) * self._embed(piece) for piece in pieces], axis=0))}
+        embedding = unit(np.sum([len(piece) * self._embed(piece) for piece in pieces], axis=0))
+        return {"embedding": embedding, "sketch": self._sketch(speech)}
 
     def pack(self, models: list[Arrays]) -> tuple[Floats, Floats]:
         space: Space = self.cohort_models()
-        return space.place(np.array([model["embedding"] for model in models]))
+        return space.place(*_columns(models, "embedding", "sketch"))
 
     def score(self, speech: Speech, models: tuple[Floats, Floats]) -> Floats:
         (voice,), (commonness,) = self.pack([self.enroll(speech)])
-        scores: Floats = models[0] @ voice - (models[1] + commonness) / 4
+        scores: Floats = models[0] @ voice - COMMONNESS * (models[1] + commonness)
         return scores
 
     def normalised(self, speech: Speech, scores: Floats, models: list[Arrays]) -> Floats:
         return scores  # `score` has allowed for the cohort, so that the model runs only once
 
     def cohort_model(self, speech: Speech) -> Arrays:
-        return {"halves": np.array([self._embed(half) for half in np.array_split(speech.bands[:COHORT_FRAMES], 2)])}
+        halves = np.array([self._embed(half) for half in np.array_split(speech.bands[:COHORT_FRAMES], 2)])
+        return {"halves": halves, "sketch": self._sketch(speech)}
 
     def pack_cohort(self, models: list[Arrays]) -> "Space":
-        return Space(np.array([model["halves"] for model in models]))
+        return Space(*_columns(models, "halves", "sketch"))
 
     def _make_key(self) -> str:
         return f"neural-{digest(self.model.weights, str(self.version))}"
 
     def _embed(self, bands: Floats) -> Floats:
         return self.model(_with_treble(bands) if self.limited else bands)
+
+    def _sketch(self, speech: Speech) -> Floats:
+        encoder = self.context.background.encoder
+        return encoder.embed(speech.steps(encoder).units) if encoder else np.empty(0, np.float32)
+
+
+def _columns(models: list[Arrays], *names: str) -> list[Floats]:
+    return [np.array([model[name] for model in models]) for name in names]
 
 
 def _with_treble(bands: Floats) -> Floats:
@@ -89,14 +105,18 @@ def _with_treble(bands: Floats) -> Floats:
 class Space:
     """Embeddings centred on the cohort, with the directions in which one speaker's vary played down."""
 
-    def __init__(self, halves: Floats) -> None:
+    def __init__(self, halves: Floats, sketches: Floats) -> None:
         differences = halves[:, 0] - halves[:, 1]
         variances, axes = np.linalg.eigh(differences.T @ differences)
-        self._centre = halves.mean(axis=(0, 1))
+        self._centre, self._average_sketch = halves.mean(axis=(0, 1)), sketches.mean(axis=0)
         self._whitening = axes / np.sqrt(1 + 0.5 * variances / max(variances.mean(), 1e-12))
-        self._cohort = unit((unit(halves.sum(axis=1)) - self._centre) @ self._whitening)
+        self._cohort = self._voices(unit(halves.sum(axis=1)), sketches)
 
-    def place(self, embeddings: Floats) -> tuple[Floats, Floats]:
+    def place(self, embeddings: Floats, sketches: Floats) -> tuple[Floats, Floats]:
         """Unit vectors, and how like the nearest of the cohort each is."""
-        voices = unit((embeddings - self._centre) @ self._whitening)
+        voices = self._voices(embeddings, sketches)
         return voices, np.sort(voices @ self._cohort.T, axis=1)[:, -NEAREST:].mean(axis=1)
+
+    def _voices(self, embeddings: Floats, sketches: Floats) -> Floats:
+        embeddings, sketches = (embeddings - self._centre) @ self._whitening, sketches - self._average_sketch
+        return unit(np.hstack([unit(embeddings) * (1 - SKETCH_SHARE) ** 0.5, unit(sketches) * SKETCH_SHARE**0.5]))

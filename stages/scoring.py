@@ -12,14 +12,16 @@ from msgspec.structs import replace
 
 from whovox.bus.messages import Candidate, Ranking
 from whovox.models.arrays import Arrays, Floats, stack, unstack
-from whovox.models.background import digest, far_copies
+from whovox.models.background import digest
+from whovox.models.copies import far_copies
 from whovox.models.errors import WhovoxError
 from whovox.models.normalise import against
 from whovox.models.speech import Speech
 from whovox.stages.base import Stage, option
 
 NARROW = "narrow/"  # starts the names of a speaker's narrowband arrays
-REVERBERANCE = "reverberance/"  # the name under which a model keeps that of its enrolment
+SETTING = "setting/"  # starts the names of what a model keeps of where it was enrolled
+REVERBERANCE, NOISINESS, SIGNATURE = (SETTING + name for name in ("reverberance", "noisiness", "signature"))
 
 
 class Scorer(Stage):
@@ -33,7 +35,7 @@ class Scorer(Stage):
         cohort: Annotated[int, option("background speakers to normalise against; 0 for raw scores", ge=0)] = 100
 
     config: Config
-    version: ClassVar[int] = 1  # raise it when `enroll` changes, so that cached models are rebuilt
+    version: ClassVar[int] = 2  # raise it when `enroll` changes, so that cached models are rebuilt
     search_options: ClassVar[tuple[str, ...]] = ("cohort", "shortlist")  # those that `enroll` does not depend on
     needs_calibration: ClassVar[bool] = False  # no fixed threshold may stand in for one
     far_cohort: ClassVar[bool] = False  # each cohort speaker is also heard across a room
@@ -98,13 +100,16 @@ class Scorer(Stage):
 
     def build(self, speech: Speech) -> Arrays:
         """The model that the gallery keeps. Its wideband half is there if wideband recordings are a fair share."""
-        model: Arrays = {REVERBERANCE: np.array(speech.reverberance)}
+        model: Arrays = {REVERBERANCE: np.array(speech.reverberance), NOISINESS: np.array(speech.noisiness)}
         wideband = [each for each in speech.recordings if not each.narrowband]
         if sum(each.seconds for each in wideband) >= min(speech.seconds / 2, 10):
-            model |= self.enroll(Speech.join(wideband))
+            model |= self._half(Speech.join(wideband))
         if speech.wide:
-            model |= {NARROW + name: array for name, array in self.twin.enroll(speech.narrowed).items()}
+            model |= {NARROW + name: array for name, array in self.twin._half(speech.narrowed).items()}
         return {name: np.asarray(array) for name, array in model.items()}
+
+    def _half(self, speech: Speech) -> Arrays:
+        return self.enroll(speech)
 
     def checked_scores(self, speech: Speech, models: Any) -> Floats:
         scores = np.asarray(self.score(speech, models), np.float64)
@@ -132,10 +137,10 @@ class Scorer(Stage):
         """The gallery's models, grouped by which of this scorer and its twin should score them for such a test."""
         wide, narrow = Group(self, [], []), Group(self.twin if self.context.background.wide else self, [], [])
         for at, model in enumerate(models):
-            half = {} if narrowband else {k: v for k, v in model.items() if not k.startswith((NARROW, REVERBERANCE))}
+            half = {} if narrowband else {k: v for k, v in model.items() if not k.startswith((NARROW, SETTING))}
             group = wide if half else narrow
             group.positions.append(at)
-            group.models.append(half or {k.removeprefix(NARROW): v for k, v in model.items() if k.startswith(NARROW)})
+            group.models.append(half or _narrow_half(model))
         return [group for group in (wide, narrow) if group.models]
 
     def matches(self, speech: Speech, models: Sequence[Arrays]) -> list["Match"]:
@@ -152,6 +157,10 @@ class Scorer(Stage):
         # Someone who is editing their own stage should never be handed models from its last version.
         source = b"" if kind.__module__.startswith("whovox.") else Path(inspect.getfile(kind)).read_bytes()
         return f"{kind.__name__.lower()}-{digest(repr(options), str(self.version), source)}"
+
+
+def _narrow_half(model: Arrays) -> Arrays:
+    return {k.removeprefix(NARROW): v for k, v in model.items() if k.startswith(NARROW) and SETTING not in k}
 
 
 class Match(NamedTuple):
@@ -177,79 +186,6 @@ class Group(NamedTuple):
             scores = self.scorer.normalised(self.scorer.heard(speech), scores, [self.models[at] for at in places])
         pairs = zip(places, scores.tolist(), strict=True)
         return [Match(self.positions[at], score, self.scorer.limited) for at, score in pairs]
-
-
-class Ranker(Scorer):
-    """Ranks the whole gallery."""
-
-    class Config(Scorer.Config, frozen=True):
-        shortlist: Annotated[int, option("speakers passed on; 0 for all", ge=0)] = 4
-
-    config: Config
-
-    def search(self, speech: Speech, models: Any, top: int) -> list[tuple[int, float]]:
-        """The positions and scores of the `top` best models, best first."""
-        scores = self.checked_scores(speech, models)
-        return [(int(at), float(scores[at])) for at in np.argsort(-scores, kind="stable")[:top]]
-
-    def prepare(self) -> None:
-        self.prepare_background()
-        if gallery := self.context.speakers.packed(self, _Gallery)[1]:
-            # A first search loads and compiles all that later ones need.
-            frames = np.random.default_rng(0).standard_normal((100, self.format.columns), np.float32)
-            speech = Speech(frames, np.ones(len(frames), bool), self.context.background.wide)
-            for group, packed in gallery.groups(self, narrowband=False):
-                group.scorer.search(group.scorer.heard(speech), packed, 1)
-            self._voice(speech)
-
-    def rank(self, speech: Speech, turn: Ranking) -> Ranking:
-        """Fill in a turn's shortlist, followed by any of the stream's candidates who did not make it."""
-        speakers, gallery = self.context.speakers.packed(self, _Gallery)
-        turn = replace(turn, speech_s=speech.seconds, narrowband=speech.narrowband, gallery_size=len(speakers))
-        turn = replace(turn, scorers=(self.scale,), needs_calibration=self.needs_calibration)
-        if not speakers or not speech.seconds:
-            return turn
-        top, found = self.config.shortlist or len(speakers), []
-        for group, packed in gallery.groups(self, speech.narrowband):
-            best = group.scorer.search(group.scorer.heard(speech), packed, min(top, len(group.models)))
-            found += group.matches(speech, best)
-        chosen = [(match.position, match, rank) for rank, match in enumerate(best_first(found)[:top])]
-        if asked := set(self.opening.candidates) - {speakers[at].name for at, _, _ in chosen}:
-            rest = [at for at, speaker in enumerate(speakers) if speaker.name in asked]
-            theirs = self.matches(speech, [gallery.models[at] for at in rest])
-            chosen += [(rest[match.position], match, len(speakers)) for match in theirs]
-        candidates = [
-            Candidate(
-                speakers[at].name,
-                match.score,
-                rank,
-                speakers[at].speech_s,
-                {"identify": match.score},
-                match.narrowband,
-                (speech.reverberance, float(gallery.models[at][REVERBERANCE])),
-            )
-            for at, match, rank in chosen
-        ]
-        return replace(turn, candidates=candidates, voice=self._voice(speech), data=speech.frames, speech=speech.mask)
-
-    def _voice(self, speech: Speech) -> float | None:
-        if (encoder := self.context.background.encoder) is None:
-            return None
-        return float((speech.narrowed if speech.narrowband else speech).steps(encoder).voice.mean())
-
-
-class _Gallery:
-    """Everyone's models, packed for wideband and for narrowband tests as each kind first turns up."""
-
-    def __init__(self, models: list[Arrays]) -> None:
-        self.models = models
-        self._groups: dict[bool, list[tuple[Group, Any]]] = {}
-
-    def groups(self, ranker: Ranker, narrowband: bool) -> list[tuple[Group, Any]]:
-        if narrowband not in self._groups:
-            groups = ranker.split(self.models, narrowband)
-            self._groups[narrowband] = [(group, group.scorer.pack(group.models)) for group in groups]
-        return self._groups[narrowband]
 
 
 class Rescorer(Scorer):

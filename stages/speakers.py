@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 class Modeller(Protocol):
     @property
     def key(self) -> str: ...
+    @property
+    def config(self) -> object: ...
     def build(self, speech: Speech) -> Arrays: ...
 
 
@@ -38,7 +40,7 @@ class Speakers:
         self._revision: tuple[int, int] | None = None
         self._enrolled: dict[str, Speaker] = {}
         self._models: dict[tuple[int, str], Arrays] = {}
-        self._packed: dict[str, Any] = {}
+        self._packed: dict[object, Any] = {}
 
     @cached_property
     def gallery(self) -> Gallery:
@@ -66,11 +68,11 @@ class Speakers:
     def packed(self, scorer: Modeller, pack: Callable[[list[Arrays]], Any]) -> tuple[list[Speaker], Any]:
         """Everyone who can be scored, and what `pack` makes of their models; kept until the gallery changes."""
         enrolled = list(self.enrolled().values())
-        if scorer.key not in self._packed:
+        if (key := (scorer.key, repr(scorer.config))) not in self._packed:  # what is packed may hold on to its scorer
             models = self.models(scorer, enrolled)
             speakers = [speaker for speaker in enrolled if speaker.name in models]
-            self._packed[scorer.key] = speakers, pack(list(models.values())) if models else None
-        packed: tuple[list[Speaker], Any] = self._packed[scorer.key]
+            self._packed[key] = speakers, pack(list(models.values())) if models else None
+        packed: tuple[list[Speaker], Any] = self._packed[key]
         return packed
 
     def models(self, scorer: Modeller, speakers: Sequence[Speaker]) -> dict[str, Arrays]:

@@ -1,1 +1,1 @@
-"""What `whovox train` needs to build the encoder. Only `network` and `fit` import PyTorch."""
+"""What `whovox train` needs to build the encoder. Only `network`, `fit` and `export` import PyTorch."""

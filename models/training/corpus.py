@@ -31,7 +31,7 @@ def takes(samples: Floats, rooms: Sequence[Floats], rng: np.random.Generator) ->
     pieces = np.array_split(samples, max(1, len(samples) // PIECE))
     wet = [
         np.concatenate([sounds.in_room(piece, sounds.one_of(rooms, rng)) for piece in pieces])
-        for _ in range(3 if len(samples) < 20 * RATE else 1)
+        for _ in range(4 if len(samples) < 20 * RATE else 2)
     ]
     return np.stack([log_mel(take) for take in (samples, *wet)]).astype(np.float16)
 

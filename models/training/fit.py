@@ -1,6 +1,5 @@
 """Trains the encoder to tell the training voices apart by an additive-margin softmax, and speech from other sounds."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from whovox.models.arrays import Floats
+from whovox.models.arrays import Floats, Ints
 from whovox.models.background import Codec
 from whovox.models.encoder import SIZE
-from whovox.models.fbank import BANDS
-from whovox.models.training import batches
-from whovox.models.training.network import Exported, Layer, Network
+from whovox.models.training.batches import Batches
+from whovox.models.training.export import export
+from whovox.models.training.network import Layer, Network
 
 LEARNING_RATE = 0.004
-MARGIN = 0.25
+MARGIN = 0.15
 SCALE = 30
-VOICES, VOICELESS, FRAMES = 68, 4, 144  # a batch
-PROJECTION_VOICES, PROJECTION_CROPS, PROJECTION_FRAMES = 1500, 6, 384
+VOICES, VOICELESS, FRAMES = 102, 5, 96  # a batch; longer crops let it learn the recordings by heart
+PROJECTION_VOICES, PROJECTION_CROPS, PROJECTION_FRAMES = 2000, 6, 384
 EMBEDDING = 256
 
 
@@ -31,9 +30,9 @@ class Training:
         """Each of `voices` is a class, shaped as `corpus.takes` gives it."""
         torch.manual_seed(seed)
         torch.set_flush_denormal(True)
-        self._voices, self._noises, self._codec, self._rng = voices, noises, codec, np.random.default_rng(seed)
-        self._network = Network()
-        self._classes = nn.Parameter(0.05 * torch.randn(len(voices), SIZE))
+        self._voices, self._rng = voices, np.random.default_rng(seed)
+        self._batches, self._network = Batches(noises, codec, self._rng), Network()
+        self._classes = nn.Parameter(0.05 * torch.randn(len(self._voices), SIZE))
         decaying = get_ema_multi_avg_fn(0.98)  # type: ignore[no-untyped-call]
         self._average = AveragedModel(self._network, multi_avg_fn=decaying, use_buffers=True)
         # bfloat16 is three times as fast on a CPU that has it, and far slower on one that has not.
@@ -61,10 +60,8 @@ class Training:
     def export(self, path: Path) -> None:
         """Write the running average of the weights as ONNX, with the projection that suits them."""
         network: Any = self._average.module.eval()
-        exported, example = Exported(network, self._projection(network)), (torch.zeros(1, FRAMES, BANDS),)
-        names: dict[str, Any] = {"input_names": ["bands"], "output_names": ["steps", "units"]}
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the newer one needs onnxscript
-            torch.onnx.export(exported, example, path, dynamic_axes={"bands": {1: "frames"}}, dynamo=False, **names)
+        examples = self._batches.draw([self._voices[at] for at in self._choose()], VOICELESS, FRAMES)
+        export(network, self._projection(network), examples, path)
 
     @torch.no_grad()
     def _projection(self, network: Network) -> Tensor:
@@ -87,11 +84,14 @@ class Training:
         projection: Tensor = whitening @ widest
         return projection.T.half()
 
+    def _choose(self) -> Ints:
+        return self._rng.integers(len(self._voices), size=VOICES)
+
     def _draw(self, voices: Sequence[Floats], voiceless: int, length: int) -> Tensor:
-        return torch.from_numpy(batches.draw(voices, voiceless, length, self._noises, self._codec, self._rng))
+        return torch.from_numpy(self._batches.draw(voices, voiceless, length))
 
     def _loss(self, margin: float) -> Tensor:
-        chosen = self._rng.integers(len(self._voices), size=VOICES)
+        chosen = self._choose()
         bands = self._draw([self._voices[at] for at in chosen], VOICELESS, FRAMES)
         with torch.autocast("cpu", enabled=self._bfloat16):
             pooled = self._network.hidden(bands).mean(dim=1)

@@ -54,16 +54,3 @@ class Network(nn.Module):
         x = (x + self.context(x)).relu()
         wide: Tensor = self.widen(x).relu()
         return wide.squeeze(3).transpose(1, 2)
-
-
-class Exported(nn.Module):
-    """What the ONNX file holds: each step's vector, with the log odds of a voice as its last column; each step's
-    hidden units; and, as a constant, the projection from units to an embedding."""
-
-    def __init__(self, network: Network, projection: Tensor) -> None:
-        super().__init__()
-        self.network, self.projection = network, nn.Parameter(projection, requires_grad=False)
-
-    def forward(self, bands: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        units = self.network.hidden(bands)
-        return self.network.head(units), units, self.projection.T

@@ -9,6 +9,8 @@ from scipy import signal
 from whovox.models.arrays import Floats
 from whovox.models.fbank import RATE
 
+ROOM_COLOUR_DB = 4  # how unevenly measured rooms carry each half octave
+
 
 def one_of(sounds: Sequence[Floats], rng: np.random.Generator) -> Floats:
     return sounds[int(rng.integers(len(sounds)))]
@@ -22,13 +24,13 @@ def at_speed(samples: Floats, speed: float) -> Floats:
 
 def room(measured: Sequence[Floats], rng: np.random.Generator) -> Floats:
     """An impulse response: a measured one, resized and damped, or direct sound with reflections and a tail."""
-    time = np.arange(int(0.7 * RATE)) / RATE
-    if measured and rng.random() < 0.3:
+    time = np.arange(RATE) / RATE
+    if measured and rng.random() < 0.35:
         response = at_speed(one_of(measured, rng), rng.uniform(0.7, 1.5))
         response = response[max(0, int(np.abs(response).argmax()) - 16) :][: len(time)]
-        response = response * np.exp(-time[: len(response)] * rng.uniform(0, 10))
+        response = response * np.exp(-time[: len(response)] * rng.exponential(1.5))
     else:
-        decay = 6.9 / np.exp(rng.uniform(np.log(0.12), np.log(1.1)))
+        decay = 6.9 / np.exp(rng.uniform(np.log(0.2), np.log(1.8)))
         hiss = rng.standard_normal(len(time))
         low = signal.lfilter(*signal.butter(1, rng.uniform(300, 4000), fs=RATE), hiss)
         response = low * np.exp(-time * decay) + (hiss - low) * np.exp(-time * decay * rng.uniform(1, 2))
@@ -36,7 +38,7 @@ def room(measured: Sequence[Floats], rng: np.random.Generator) -> Floats:
         response /= np.linalg.norm(response)
         early = rng.integers(8, 500, rng.integers(2, 12))
         response[early] += rng.normal(0, 0.3, len(early))
-        response[0] = 10 ** (rng.uniform(-12, 12) / 20)
+        response[0] = 10 ** (rng.uniform(-14, 9) / 20)
     return np.asarray(response / np.linalg.norm(response), np.float32)
 
 
@@ -81,6 +83,8 @@ def by_telephone(samples: Floats, rng: np.random.Generator) -> Floats:
 def from_afar(samples: Floats, room_number: int, rng: np.random.Generator) -> Floats:
     """In a made-up room, over steady noise. Its number fixes the room and the noise, but not the seat."""
     fixed = np.random.default_rng(room_number)
-    wet = in_room(samples, at_speed(room((), fixed), rng.uniform(0.8, 1.25)))
+    hz = [0, *np.geomspace(100, 7000, 12), RATE / 2]
+    colour = signal.firwin2(257, hz, 10 ** (fixed.normal(0, ROOM_COLOUR_DB, len(hz)) / 20), fs=RATE)
+    wet = in_room(samples, signal.fftconvolve(at_speed(room((), fixed), rng.uniform(0.8, 1.25)), colour))
     noise = np.resize(coloured_noise(4 * RATE, fixed), len(samples))
-    return np.asarray(wet + noise * wet.std() / noise.std() * 10 ** (-rng.uniform(12, 30) / 20), np.float32)
+    return np.asarray(wet + noise * wet.std() / noise.std() * 10 ** (-rng.uniform(10, 25) / 20), np.float32)

@@ -13,7 +13,7 @@ from whovox.runners.evaluation.protocol import Clip, Protocol, Trial
 from whovox.runners.evaluation.results import Result
 from whovox.runners.pipeline import Pipeline, Settings
 from whovox.runners.roster import Portable, Roster
-from whovox.stages.scoring import Ranker
+from whovox.stages.ranking import Ranker
 
 SPOT_TESTS, SPOT_TRIALS = 4, 4
 

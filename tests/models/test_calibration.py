@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from whovox.models.calibration import Comparisons, circumstances, crowding, fit, threshold_for
+from whovox.models.calibration import Comparisons, circumstances, fit, threshold_for
 
 
 def trials(count, seed, shift=0.0):
@@ -11,7 +11,8 @@ def trials(count, seed, shift=0.0):
     known, same = known[rng.integers(3, size=count)], rng.random(count) < 0.1
     narrow = known[:, 3]
     useful = shift + 2 * narrow + (1 + narrow) * (rng.standard_normal(count) + same * (4 - 3 * known[:, 1]))
-    return Comparisons(np.column_stack([useful, rng.standard_normal(count)]), known, same)
+    likeness = 0.3 * narrow + 0.5 * same + rng.normal(0, 0.1, count)
+    return Comparisons(np.column_stack([useful, rng.standard_normal(count)]), known, likeness, same)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def fitted():
 @pytest.mark.parametrize("narrow", [0, 1])
 @pytest.mark.parametrize("gallery_size", [1, 10])
 def test_the_tolerated_share_of_strangers_is_named_on_every_channel(fitted, narrow, gallery_size):
-    parts, known, same = trials(600_000, 1)
+    parts, known, _, same = trials(600_000, 1)
     scores = fitted.scores(parts, known)[~same & (known[:, 3] == narrow)]
     best = scores[: len(scores) // gallery_size * gallery_size].reshape(-1, gallery_size).max(axis=1)
     assert np.mean(best >= threshold_for(0.02, gallery_size)) == pytest.approx(0.02, rel=0.3)
@@ -33,7 +34,7 @@ def test_a_scorer_that_knows_nothing_gets_no_weight(fitted):
 
 
 def test_confidence_is_the_share_that_is_right(fitted):
-    parts, known, same = trials(60_000, 2)
+    parts, known, _, same = trials(60_000, 2)
     even = np.concatenate([np.flatnonzero(same), np.flatnonzero(~same)[: same.sum()]])
     scores = fitted.scores(parts, known)
     chances = np.array([fitted.probabilities(scores[[at]], known[[at]], 1)[0] for at in even])
@@ -49,11 +50,28 @@ def test_a_rival_and_a_larger_gallery_each_lower_confidence(fitted):
     assert fitted.probabilities(np.array([4.0, -2.0]), known, 10_000)[0] < alone
 
 
-def test_only_a_crowd_of_high_scores_raises_the_threshold():
-    assert crowding(np.array([6.0, 0.5, 0.0, -0.5, -1.0]), 5) == 0
-    assert crowding(np.array([6.0, 5.9, 0.0]), 3) == 0  # one person under two names
-    assert crowding(np.array([3.3, 2.6, 2.4, 2.3]), 5) > 0.5
-    assert crowding(np.array([3.3, 2.6, 2.4, 2.3]), 1000) == 0
+def test_only_a_setting_that_the_runners_up_share_raises_the_threshold(fitted):
+    def lift(likeness, gallery_size, narrowband=False):
+        known = np.array([circumstances(5, 30, narrowband)] * len(likeness))
+        return fitted.crowding(-np.arange(len(likeness)), known, np.array(likeness), gallery_size)
+
+    assert lift([0.9, 0.0], 2) == 0
+    assert lift([0.9, 0.3], 2) > 2
+    assert lift([0.9, 0.3], 2, narrowband=True) == 0  # all calls are that alike, and the calibration knows
+    assert lift([0.9, 0.3, 0.3, 0.3], 5) > 2
+    assert lift([0.9, 0.3, 0.3, 0.3], 1000) == 0  # the best few of so many are alike by chance
+    assert 0 < lift([0.9], 1) < 1
+    assert lift([np.nan, np.nan], 2) == 0
+
+
+def test_a_scorer_that_rooms_upset_counts_for_less_in_them():
+    rng = np.random.default_rng(0)
+    wet, same = rng.random(20_000) < 0.5, rng.random(20_000) < 0.1
+    known = np.array([circumstances(5, 30, False, (each, 0)) for each in wet])
+    parts = rng.standard_normal((len(wet), 2)) + 2 * np.column_stack([same, same & ~wet])
+    fitted = fit(Comparisons(parts, known, np.zeros(len(wet)), same), speakers=100)
+    assert fitted.weights[1] == pytest.approx(0.5, abs=0.1)
+    assert fitted.room_weights[1] < 0.1
 
 
 def test_a_few_speakers_raise_the_bar_readily_and_lower_it_slowly(fitted):

@@ -65,3 +65,12 @@ def test_fit_is_as_likely_as_scikit_learns():
 def test_too_few_distinct_frames_still_give_finite_scores(frames):
     model = gmm.fit(frames.astype(np.float32), 32)
     assert np.isfinite(gmm.log_likelihood(model.coefficients()[None], gmm.moments(FRAMES.astype(np.float32)))).all()
+
+
+def test_decorrelation_undoes_a_mixing_of_the_columns():
+    rng = np.random.default_rng(0)
+    clusters = rng.integers(4, size=8000)
+    frames = (6 * rng.standard_normal((4, 5))[clusters] + rng.standard_normal((8000, 5))) @ rng.standard_normal((5, 5))
+    turned = frames @ gmm.decorrelation(frames, 4)
+    assert np.cov(turned.T) == pytest.approx(np.eye(5), abs=1e-6)
+    assert np.corrcoef(turned[clusters == 0].T) == pytest.approx(np.eye(5), abs=0.15)

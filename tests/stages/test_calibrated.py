@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from scipy import signal
 
 from support import JOHN, LJSPEECH, RATE, samples_of, turn
 from whovox import Whovox
@@ -97,16 +98,34 @@ def test_one_person_under_two_names_is_enrolled_with_a_warning(vox):
     assert not any("one person" in each for each in vox.enroll("cori", turn(STRANGERS_TURN), rate=RATE).warnings)
 
 
-def test_a_room_that_everyone_shares_does_not_make_strangers_members(shared):
-    response = soundfile.read(shared / "speech/rooms/TerrysTypingRoom.flac", dtype="float32")[0]
-    readers, vox = sorted((shared / "speech/eval").iterdir())[:30], Whovox()
+def shared_setting(shared, response, noise):
+    """Of 8 clips of two members, how many are named rightly, and of 28 strangers' at all, when all are heard alike."""
+    readers = sorted((shared / "speech/eval").iterdir())[:30]
 
-    def in_room(path, seconds):
+    def heard(path, seconds):
         wet = sounds.in_room(soundfile.read(path, seconds * RATE, dtype="float32")[0], response)
-        return 0.03 * wet / wet.std() + 0.06 * sounds.coloured_noise(len(wet), np.random.default_rng(1))
+        return 0.03 * wet / wet.std() + noise * sounds.coloured_noise(len(wet), np.random.default_rng(1))
 
-    for reader in readers[:2]:
-        vox.enroll(reader.name, in_room(reader / "enroll.opus", 20), rate=RATE)
-    named = [vox.identify(in_room(reader / "same.opus", 5), RATE).speaker for reader in readers]
-    assert named[:2] == [reader.name for reader in readers[:2]]
-    assert named.count(None) >= 27
+    with Whovox() as vox:
+        for reader in readers[:2]:
+            vox.enroll(reader.name, heard(reader / "enroll.opus", 20), rate=RATE)
+        clips = [(each.name, clip) for each in readers[:2] for clip in np.array_split(heard(each / "same.opus", 20), 4)]
+        members = sum(vox.identify(clip, RATE).speaker == name for name, clip in clips)
+        return members, sum(bool(vox.identify(heard(each / "same.opus", 5), RATE).speaker) for each in readers[2:])
+
+
+@pytest.mark.parametrize("room", ["TerrysTypingRoom", "EmptyApartmentBedroom", "Genesis_6_Studio_Live_Room"])
+def test_a_room_that_everyone_shares_does_not_make_strangers_members(shared, room):
+    response = soundfile.read(shared / f"speech/rooms/{room}.flac", dtype="float32")[0]
+    members, strangers = shared_setting(shared, response, noise=0.06)
+    assert members >= 6
+    assert strangers <= 1
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_strongly_coloured_microphone_makes_few_strangers_members(shared, seed):
+    hz, gains_db = [0, *np.geomspace(100, 7900, 14), 8000], np.random.default_rng(seed).normal(0, 8, 16)
+    response = signal.firwin2(401, hz, 10 ** (gains_db / 20), fs=RATE)
+    members, strangers = shared_setting(shared, response, noise=0)
+    assert members >= 6
+    assert strangers <= 3
