@@ -187,7 +187,8 @@ def following(bench: Bench) -> Iterator[Row]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (search, enrolling, batch, start, processes, crowd, following)}
+    # The crowd comes first, as Linux counts this process's size into the peak memory of any that it starts.
+    parts = {part.__name__: part for part in (crowd, search, enrolling, batch, start, processes, following)}
     parser = with_shared(__doc__)
     parser.add_argument("--only", default=",".join(parts))
     parser.add_argument("--keep", type=Path, help="a folder in which to keep audio and galleries for the next run")

@@ -81,7 +81,7 @@ class Calibration(msgspec.Struct, frozen=True):
 
         At most one of them is speaking, so that is a room or a microphone, and it lifts a stranger's score as well.
         """
-        if np.isnan(likeness).any():
+        if not len(scores) or np.isnan(likeness).any():
             return 0.0
         in_a_room = float(known[scores.argmax(), SHARED])
         if gallery_size == 1:

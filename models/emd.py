@@ -152,6 +152,8 @@ def _histogram(frames: ArrayLike, weights: ArrayLike | None, width: int) -> tupl
     each = np.ones(len(vectors)) if weights is None else _checked("weights", weights, np.float64)
     if each.shape != vectors.shape[:1] or each.min() <= 0:
         raise ValueError("weights must hold one number above zero for each frame")
+    if len(vectors) == 1:
+        return vectors, each
     rows = vectors.view(f"V{vectors[0].nbytes}").ravel()
     _, firsts, inverse = np.unique(rows, return_index=True, return_inverse=True)
     return vectors[firsts], np.bincount(inverse, each).astype(np.float64, copy=False)

@@ -125,7 +125,10 @@ class Speech:
             return self
         bands = self.bands.copy()
         bands[:, TELEPHONE.stop :] = bands[:, TELEPHONE].mean() - 8
-        return replace(self, frames=bands @ fbank.SINGLE_DCT[: self.frames.shape[1]].T, limited=True)
+        narrowed = replace(self, frames=bands @ fbank.SINGLE_DCT[: self.frames.shape[1]].T, limited=True)
+        if self.frames.shape[1] == fbank.BANDS:  # the frames would only give these again
+            vars(narrowed)["bands"] = bands
+        return narrowed
 
     def steps(self, encoder: Encoder) -> Steps:
         """Made once, for speech that is not empty."""
