@@ -12,6 +12,11 @@ Mask = NDArray[np.bool_]
 Arrays = dict[str, NDArray[Any]]
 
 
+def gathered(models: Sequence[Arrays], *names: str) -> list[NDArray[Any]]:
+    """For each name, that array of every model, along a new first axis."""
+    return [np.stack([model[name] for model in models]) for name in names]
+
+
 def stack(models: Sequence[Arrays]) -> Arrays:
     """Many sets of like-named arrays as one set, which loads far faster than a file entry for each."""
     stacked: Arrays = {}

@@ -34,4 +34,4 @@ def signature(speech: Speech, encoder: Encoder, tables: Arrays) -> Floats:
 
 
 def _traits(speech: Speech, encoder: Encoder) -> tuple[Floats, Floats]:
-    return encoder.embed(speech.steps(encoder).units), speech.vectors("static").mean(axis=0)
+    return speech.embedding(encoder), speech.vectors("static").mean(axis=0)

@@ -145,6 +145,9 @@ class Speech:
         steps: Steps = vars(self)["_steps"]
         return steps
 
+    def embedding(self, encoder: Encoder) -> Floats:
+        return encoder.embed(self.steps(encoder).units)
+
     def vectors(self, kind: Vectors = "dynamic") -> Floats:
         """A row for each speech frame.
 

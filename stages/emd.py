@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from whovox.models.arrays import Arrays, Floats
+from whovox.models.arrays import Arrays, Floats, gathered
 from whovox.models.codebooks import lbg
 from whovox.models.emd import Index, Solver
 from whovox.models.encoder import STRIDE, Encoder
@@ -39,7 +39,7 @@ class Emd(Identifier):
         return {"centroids": centroids, "counts": sizes}
 
     def pack(self, models: list[Arrays]) -> Index:
-        centroids, counts = (np.stack([model[name] for model in models]) for name in ("centroids", "counts"))
+        centroids, counts = gathered(models, "centroids", "counts")
         return Index(centroids, counts, self.config.solver)
 
     def search(self, speech: Speech, models: Index, top: int) -> list[tuple[int, float]]:
@@ -83,6 +83,6 @@ class Emd(Identifier):
 
     def _average(self, encoder: Encoder) -> Floats:
         def build() -> Arrays:
-            return {"voice": np.mean([encoder.embed(each.steps(encoder).units) for each in self.cohort], axis=0)}
+            return {"voice": np.mean([each.embedding(encoder) for each in self.cohort], axis=0)}
 
         return self.context.background.derived(f"average-{self.key}", build)["voice"]

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from whovox.models import fbank
-from whovox.models.arrays import Arrays, Floats
+from whovox.models.arrays import Arrays, Floats, gathered
 from whovox.models.background import digest
 from whovox.models.encoder import TELEPHONE
 from whovox.models.errors import UsageError
@@ -63,7 +63,7 @@ class Neural(Identifier):
 
     def pack(self, models: list[Arrays]) -> tuple[Floats, Floats]:
         space: Space = self.cohort_models()
-        return space.place(*_columns(models, "embedding", "sketch"))
+        return space.place(*gathered(models, "embedding", "sketch"))
 
     def score(self, speech: Speech, models: tuple[Floats, Floats]) -> Floats:
         (voice,), (commonness,) = self.pack([self.enroll(speech)])
@@ -78,7 +78,7 @@ class Neural(Identifier):
         return {"halves": halves, "sketch": self._sketch(speech)}
 
     def pack_cohort(self, models: list[Arrays]) -> "Space":
-        return Space(*_columns(models, "halves", "sketch"))
+        return Space(*gathered(models, "halves", "sketch"))
 
     def _make_key(self) -> str:
         return f"neural-{digest(self.model.weights, str(self.version))}"
@@ -88,11 +88,7 @@ class Neural(Identifier):
 
     def _sketch(self, speech: Speech) -> Floats:
         encoder = self.context.background.encoder
-        return encoder.embed(speech.steps(encoder).units) if encoder else np.empty(0, np.float32)
-
-
-def _columns(models: list[Arrays], *names: str) -> list[Floats]:
-    return [np.array([model[name] for model in models]) for name in names]
+        return speech.embedding(encoder) if encoder else np.empty(0, np.float32)
 
 
 def _with_treble(bands: Floats) -> Floats:

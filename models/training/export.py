@@ -43,10 +43,10 @@ def export(network: Network, projection: Tensor, examples: Floats, path: Path) -
         draft = Path(folder, "float.onnx")
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the newer one needs onnxscript
             torch.onnx.export(exported, example, draft, dynamic_axes={"bands": {1: "frames"}}, dynamo=False, **names)
-        quantize(draft, examples, path)
+        _quantize(draft, examples, path)
 
 
-def quantize(source: Path, examples: Floats, path: Path) -> None:
+def _quantize(source: Path, examples: Floats, path: Path) -> None:
     logging.disable(logging.WARNING)  # advice that does not apply, on the root logger
     try:
         # Weights keep to 7 bits, or their products would overflow on processors without VNNI.
