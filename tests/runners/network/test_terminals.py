@@ -116,6 +116,11 @@ def test_a_key_file_cannot_name_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def listening_ports(process):
+    sockets = [each for child in process.children() for each in child.net_connections("tcp")]
+    return [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN]
+
+
 def test_the_wyoming_proxy_names_speakers_on_a_terminal(launch, serve, tmp_path):
     async def transcribe(reader, writer):
         while (event := await async_read_event(reader)) and not AudioStop.is_type(event.type):
@@ -127,7 +132,7 @@ def test_the_wyoming_proxy_names_speakers_on_a_terminal(launch, serve, tmp_path)
         settings = [f"capture.upstream=tcp://127.0.0.1:{upstream.sockets[0].getsockname()[1]}", "capture.wait_s=60"]
         call = ["--server", serve().address, "--key", pair(tmp_path, "proxy"), *(f"--set={each}" for each in settings)]
         process = psutil.Process(launch("terminal", proxy.replace("tcp", "wyoming"), *call).pid)
-        wait_for(lambda: any(each.net_connections("tcp") for each in process.children()))
+        wait_for(lambda: any(proxy.endswith(f":{port}") for port in listening_ports(process)))
         async with upstream, AsyncClient.from_uri(proxy) as client:
             audio = conversation()[6 * RATE : 12 * RATE].tobytes()
             for event in (Transcribe(), AudioStart(RATE, 2, 1), AudioChunk(RATE, 2, 1, audio), AudioStop()):
