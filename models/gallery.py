@@ -14,6 +14,7 @@ from whovox.models.errors import UsageError, WhovoxError, suggest
 APPLICATION_ID = int.from_bytes(b"wvox")
 FORMAT_VERSION = 1
 LONGEST_NAME = 200
+SPEAKERS_PER_WRITE = 50  # each write waits for the disk, and keeps a running server waiting
 
 _SCHEMA = (
     "CREATE TABLE speakers (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE)",
@@ -110,16 +111,19 @@ class Gallery:
 
     def add(self, name: str, samples: Sequence[Sample], models: Mapping[str, bytes] = {}) -> Speaker:
         """Store samples that the speaker does not have yet. `models` are kept if these are all the samples."""
+        with self._writing():
+            return self._add(name, samples, models)
+
+    def _add(self, name: str, samples: Sequence[Sample], models: Mapping[str, bytes]) -> Speaker:
         name, digests = clean_name(name), {sample.digest: sample for sample in samples}
         insert = f"""INSERT OR IGNORE INTO samples (speaker, digest, {", ".join(Sample._fields)})
                      SELECT id, ?, ?, ?, ?, ?, ? FROM speakers WHERE name = ?"""
-        with self._writing():
-            self._db.execute("INSERT OR IGNORE INTO speakers (name) VALUES (?)", (name,))
-            self._db.executemany(insert, ((digest, *sample, name) for digest, sample in digests.items()))
-            speaker = self.speaker(name)
-            self._db.execute("DELETE FROM models WHERE speaker = ? AND stamp != ?", (speaker.id, speaker.stamp))
-            if speaker.samples == len(digests):
-                self._store_models((speaker, key, data) for key, data in models.items())
+        self._db.execute("INSERT OR IGNORE INTO speakers (name) VALUES (?)", (name,))
+        self._db.executemany(insert, ((digest, *sample, name) for digest, sample in digests.items()))
+        speaker = self.speaker(name)
+        self._db.execute("DELETE FROM models WHERE speaker = ? AND stamp != ?", (speaker.id, speaker.stamp))
+        if speaker.samples == len(digests):
+            self._store_models((speaker, key, data) for key, data in models.items())
         return speaker
 
     def rename(self, old: str, new: str) -> None:
@@ -133,8 +137,13 @@ class Gallery:
         with self._writing():
             self._db.executemany("DELETE FROM speakers WHERE id = ?", [(self.speaker(name).id,) for name in names])
 
-    def copy_to(self, other: "Gallery", speakers: Iterable[Speaker]) -> list[Speaker]:
-        return [other.add(speaker.name, self.samples(speaker)) for speaker in speakers]
+    def copy_to(self, other: "Gallery", speakers: Sequence[Speaker]) -> list[Speaker]:
+        copied = []
+        for at in range(0, len(speakers), SPEAKERS_PER_WRITE):
+            some = speakers[at : at + SPEAKERS_PER_WRITE]
+            with other._writing():
+                copied += [other._add(speaker.name, self.samples(speaker), {}) for speaker in some]
+        return copied
 
     def model(self, speaker: Speaker, key: str) -> bytes | None:
         query = "SELECT data FROM models WHERE speaker = ? AND key = ? AND stamp = ?"

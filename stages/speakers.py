@@ -11,10 +11,8 @@ from whovox.bus.codec import decode, encode
 from whovox.models.arrays import Arrays
 from whovox.models.background import digest
 from whovox.models.errors import WhovoxError
-from whovox.models.gallery import Gallery, Sample, Speaker
+from whovox.models.gallery import SPEAKERS_PER_WRITE, Gallery, Sample, Speaker
 from whovox.models.speech import Speech
-
-MODELS_PER_WRITE = 50
 
 log = logging.getLogger(__name__)
 
@@ -95,8 +93,8 @@ class Speakers:
                 missing.append(speaker)
         if len(missing) > 10:
             log.info("Building this pipeline's models of %d speakers; the gallery will keep them", len(missing))
-        for at in range(0, len(missing), MODELS_PER_WRITE):
-            built = [(speaker, self._build(scorer, speaker)) for speaker in missing[at : at + MODELS_PER_WRITE]]
+        for at in range(0, len(missing), SPEAKERS_PER_WRITE):
+            built = [(speaker, self._build(scorer, speaker)) for speaker in missing[at : at + SPEAKERS_PER_WRITE]]
             self._models.update({(speaker.stamp, scorer.key): model for speaker, model in built})
             try:
                 self.gallery.cache_models((speaker, key, encode(model)) for speaker, model in built if model)
