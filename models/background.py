@@ -9,13 +9,14 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
 
-from whovox.models.arrays import Arrays, Floats, Mask
+from whovox.models.arrays import Arrays
 from whovox.models.calibration import Calibration
+from whovox.models.codec import Codec
 from whovox.models.copies import narrowed_cohort
 from whovox.models.encoder import Encoder
 from whovox.models.errors import UsageError, WhovoxError
@@ -23,22 +24,8 @@ from whovox.models.home import home, write_private
 from whovox.models.speech import Speech
 
 BUNDLED = Path(__file__).parent / "data"
-PACKET_FRAMES = 48
 
 log = logging.getLogger(__name__)
-
-
-class Codec(Protocol):
-    """Codes up to PACKET_FRAMES frames, each packet on its own."""
-
-    def encode(self, frames: Floats, speech: Mask) -> bytes: ...
-    def decode(self, payload: bytes, speech: Mask) -> Floats: ...
-
-
-def through(codec: Codec, frames: Floats, speech: Mask) -> Floats:
-    """Frames as they come out of the link."""
-    packets = [slice(at, at + PACKET_FRAMES) for at in range(0, len(frames), PACKET_FRAMES)]
-    return np.concatenate([codec.decode(codec.encode(frames[rows], speech[rows]), speech[rows]) for rows in packets])
 
 
 def digest(*parts: str | bytes) -> str:
@@ -100,13 +87,9 @@ class Background:
     @cached_property
     def cohort(self) -> list[Speech]:
         stored, codec = load_arrays(self.path("cohort.npz")), self.codec("transform")
-        payloads = iter(np.split(stored["payloads"], np.cumsum(stored["sizes"])))
-        cohort = []
-        for mask in np.split(stored["masks"], np.cumsum(stored["lengths"])[:-1]):
-            starts = range(0, len(mask), PACKET_FRAMES)
-            packets = [codec.decode(next(payloads).tobytes(), mask[at : at + PACKET_FRAMES]) for at in starts]
-            cohort.append(Speech(np.concatenate(packets), mask, self.wide))
-        return cohort
+        payloads = (each.tobytes() for each in np.split(stored["payloads"], np.cumsum(stored["sizes"])))
+        masks = np.split(stored["masks"], np.cumsum(stored["lengths"])[:-1])
+        return [Speech(codec.decode_all(payloads, mask), mask, self.wide) for mask in masks]
 
     @cached_property
     def narrow_cohort(self) -> list[Speech]:
@@ -141,8 +124,7 @@ class Background:
 
     def save_cohort(self, cohort: Sequence[Speech]) -> None:
         codec = self.codec("transform")
-        packets = (each[at : at + PACKET_FRAMES] for each in cohort for at in range(0, len(each.mask), PACKET_FRAMES))
-        payloads = [codec.encode(packet.frames, packet.mask) for packet in packets]
+        payloads = [payload for each in cohort for payload in codec.encode(each.frames, each.mask)]
         stored: Arrays = {
             "payloads": np.frombuffer(b"".join(payloads), np.uint8),
             "sizes": np.array([len(payload) for payload in payloads]),

@@ -5,8 +5,9 @@ The codebooks are our own, so an ETSI decoder cannot read the stream.
 
 import numpy as np
 
-from whovox.models.arrays import Arrays, Floats, Mask
+from whovox.models.arrays import Arrays, Floats, Ints, Mask
 from whovox.models.codebooks import lbg, nearest
+from whovox.models.codec import Codec
 
 COLUMNS = 14
 INDEX_BITS = (6, 6, 6, 6, 6, 6, 8)  # for (c1, c2) ... (c11, c12), (c0, logE)
@@ -37,18 +38,21 @@ def train(frames: Floats) -> Arrays:
     return {"scale": scale, **books}
 
 
-class SplitVQ:
+class SplitVQ(Codec):
     def __init__(self, tables: Arrays) -> None:
         self._scale = tables["scale"]
         self._books = [tables[f"book{at}"] for at in range(len(INDEX_BITS))]
 
-    def encode(self, frames: Floats, speech: Mask) -> bytes:
+    def encode_alike(self, frames: Floats, speech: Mask) -> Ints:
+        return np.array([self._octets(packet) for packet in frames])
+
+    def _octets(self, frames: Floats) -> Ints:
         """Twelve octets for two frames, least significant bit first. An odd last frame is sent twice."""
         pairs = np.split(frames / self._scale, len(INDEX_BITS), axis=1)
         indices = np.column_stack([nearest(pair, book) for pair, book in zip(pairs, self._books, strict=True)])
         indices = np.concatenate([indices, indices[len(indices) - len(indices) % 2 :]])
         data = (indices[:, _BOOK_OF_BIT] >> _PLACE_OF_BIT & 1).reshape(-1, 2 * FRAME_BITS)
-        return np.packbits(np.hstack([data, data @ _CRC % 2]), axis=1, bitorder="little").tobytes()
+        return np.packbits(np.hstack([data, data @ _CRC % 2]), axis=1, bitorder="little").ravel()
 
     def decode(self, payload: bytes, speech: Mask) -> Floats:
         """Frames that fail their CRC are replaced by the nearest good one; if there is none, none are returned."""

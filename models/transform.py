@@ -13,10 +13,10 @@ import numpy as np
 from whovox.models import fbank
 from whovox.models.arrays import Arrays, Floats, Ints, Mask
 from whovox.models.codebooks import lbg
+from whovox.models.codec import PACKET_FRAMES, Codec
 from whovox.models.errors import UsageError, WhovoxError
 
 BLOCK = 8
-PACKET = 48
 HEADER = 2  # bytes a block: its level and its state
 MIN_BITS, MAX_BITS = 8 * HEADER, 640
 CLASSES, PATTERNS = 32, 8  # a state is one of each
@@ -40,7 +40,7 @@ LEAST_VARIANCE = 0.01
 TIME = fbank.cosines(BLOCK).astype(np.float32)
 
 
-class Transform:
+class Transform(Codec):
     """Codes packets of 1 to 48 frames, each on its own, in at most `bits_per_frame` a frame."""
 
     def __init__(self, tables: Arrays, bits_per_frame: float = 47) -> None:
@@ -54,29 +54,28 @@ class Transform:
         self._precisions = DEVIATIONS[self._smallness].reshape(CLASSES, PATTERNS, -1) ** -2
         self._log_volumes = -np.log(self._precisions).sum(axis=2)
         energies = (words**2).sum(axis=2, keepdims=True)
-        self._searches = np.concatenate([words, -energies / 2], axis=2).mT.copy()
+        searches = np.concatenate([-energies / 2, words], axis=2).mT
+        self._searches = [search[: 1 + length].copy() for search, length in zip(searches, LENGTHS, strict=True)]
         # Coarse codebooks shrink what they code. Giving the variance back costs a little distortion, but speaker
         # models, which learnt on rough spectra, mistake smooth ones.
         self._words = words / np.sqrt(np.clip(energies.mean(axis=(1, 2)) / LENGTHS, 0.25, 1, dtype="f"))[:, None, None]
-        self._plan = lru_cache(4 * PACKET)(partial(_Plan, tables["profile"]))
+        self._plan = lru_cache(4 * PACKET_FRAMES)(partial(_Plan, tables["profile"]))
 
-    def encode(self, frames: Floats, speech: Mask) -> bytes:
-        plan = self._plan(len(frames), int(self._bits_per_frame * len(frames)) // 8)
+    def encode_alike(self, frames: Floats, speech: Mask) -> Ints:
+        packets, length = speech.shape
+        plan = self._plan(length, int(self._bits_per_frame * length) // 8)
         levels, blocks = self._front.split(frames)
         classes = _classify(blocks, self._tables)
         blocks -= self._means.take(classes, axis=0)
-        coefficients = np.empty_like(blocks)
-        for block, chosen_class, out in zip(blocks, classes.tolist(), coefficients, strict=True):
-            np.dot(block, self._bases[chosen_class], out=out)
-        misfits = self._precisions.take(classes, axis=0) @ np.square(coefficients).reshape(plan.blocks, -1, 1)
-        states = classes * PATTERNS + (misfits[:, :, 0] + self._log_volumes.take(classes, axis=0)).argmin(axis=1)
+        coefficients = _rotated(blocks, self._bases, classes)
+        misfits = self._precisions.take(classes, axis=0) @ np.square(coefficients).reshape(*classes.shape, -1, 1)
+        states = classes * PATTERNS + (misfits[..., 0] + self._log_volumes.take(classes, axis=0)).argmin(axis=2)
         order, deviations = self._order(plan, levels, states, speech)
-        vectors = plan.blank.copy()
-        vectors.reshape(-1)[plan.slots] = coefficients.take(order) / deviations
-        closeness = np.empty((len(vectors), 256), np.float32)
-        for search, rows in zip(self._searches, plan.rows, strict=True):
-            np.dot(vectors[rows], search, out=closeness[rows])
-        return np.concatenate([levels, states, closeness.argmax(axis=1)]).astype(np.uint8).tobytes()
+        vectors = plan.blank[None].repeat(packets, axis=0)
+        vectors.reshape(packets, -1)[:, plan.slots] = coefficients.take(order) / deviations
+        books = zip(self._searches, plan.rows, strict=True)
+        indices = [(vectors[:, rows, : len(search)] @ search).argmax(axis=2) for search, rows in books]
+        return np.concatenate([levels, states, *indices], axis=1)
 
     def decode(self, payload: bytes, speech: Mask) -> Floats:
         """The packet's frames. Its length tells its rate; a length that no rate gives is a ValueError."""
@@ -85,31 +84,37 @@ class Transform:
             raise ValueError(f"no packet of {len(speech)} frames has {len(payload)} bytes")
         octets = np.frombuffer(payload, np.uint8).astype(np.intp)
         levels, states = octets[: HEADER * plan.blocks].reshape(HEADER, -1)
-        order, deviations = self._order(plan, levels, states, speech)
+        order, deviations = self._order(plan, levels[None], states[None], speech[None])
         words = self._words.take(plan.origins + (octets * LENGTHS[-1]).take(plan.owners))
         coefficients = np.zeros((plan.blocks, *self._means.shape[1:]), np.float32)
         coefficients.reshape(-1)[order] = words * deviations
         classes = states // PATTERNS
-        blocks = self._means.take(classes, axis=0)
-        for block, chosen_class, rotated in zip(blocks, classes.tolist(), coefficients, strict=True):
-            block += np.dot(rotated, self._inverse_bases[chosen_class])
+        blocks = _rotated(coefficients, self._inverse_bases, classes) + self._means.take(classes, axis=0)
         return self._front.join(levels, blocks)[: len(speech)]
 
     def _order(self, plan: "_Plan", levels: Ints, states: Ints, speech: Mask) -> tuple[Ints, Floats]:
-        """The coefficients that get bits, most deserving first, and their expected deviations. Integers decide."""
+        """Each packet's coefficients that get bits, most deserving first, and their deviations. Integers decide."""
         smallness = self._smallness.take(states, axis=0)
-        handicaps = (levels.max() - levels) // 2 + PAUSE_STEPS * ~np.logical_or.reduceat(speech, plan.starts)
-        ranks = smallness + np.minimum(handicaps, MAX_HANDICAP).astype(np.uint8)[:, None]
-        order = ranks.argsort(axis=None, kind="stable")[: len(plan.slots)]
+        pauses = ~np.logical_or.reduceat(speech, plan.starts, axis=1)
+        handicaps = (levels.max(axis=1, keepdims=True) - levels) // 2 + PAUSE_STEPS * pauses
+        ranks = (smallness + np.minimum(handicaps, MAX_HANDICAP).astype(np.uint8)[..., None]).reshape(len(states), -1)
+        order = ranks.argsort(kind="stable")[:, : len(plan.slots)] + np.arange(0, ranks.size, ranks.shape[1])[:, None]
         return order, DEVIATIONS.take(smallness.take(order))
+
+
+def _rotated(blocks: Floats, bases: Floats, classes: Ints) -> Floats:
+    rotated, rows = np.empty_like(blocks), (-1, *blocks.shape[-2:])
+    for block, chosen, out in zip(blocks.reshape(rows), classes.ravel().tolist(), rotated.reshape(rows), strict=True):
+        np.dot(block, bases[chosen], out=out)
+    return rotated
 
 
 class _Plan:
     """Which coefficients of the sorted order share each byte: reverse water-filling on a typical block's profile."""
 
     def __init__(self, profile: Ints, frames: int, budget: int) -> None:
-        if not 1 <= frames <= PACKET:
-            raise ValueError(f"a packet holds 1 to {PACKET} frames, not {frames}")
+        if not 1 <= frames <= PACKET_FRAMES:
+            raise ValueError(f"a packet holds 1 to {PACKET_FRAMES} frames, not {frames}")
         self.starts = np.arange(0, frames, BLOCK)
         self.blocks = len(self.starts)
         header = HEADER * self.blocks
@@ -118,7 +123,7 @@ class _Plan:
         # Sixteenths of a step, dealt out in turn, break ties so that the budget can be met closely.
         ranks = np.sort(16 * profile.astype(np.intp).repeat(self.blocks) + np.arange(len(profile) * self.blocks) % 16)
         water = np.arange(ranks[0], ranks[-1] + 16 * EARNED[0] + 2)
-        choices = np.diff(ranks.searchsorted(water[:, None] - 16 * EARNED), prepend=0) // LENGTHS
+        choices = np.diff(ranks.searchsorted(water - 16 * EARNED[:, None]).T, prepend=0) // LENGTHS
         counts = choices[header + choices.sum(axis=1) <= budget][-1]
         books = np.arange(len(LENGTHS)).repeat(counts)
         self.size = header + len(books)
@@ -126,10 +131,10 @@ class _Plan:
         # A row of `blank` for each byte; for each coefficient its byte, its place in the rows and in the codebooks.
         rows, places = np.nonzero(np.arange(LENGTHS[-1]) < LENGTHS[books, None])
         self.owners = header + rows
-        self.slots = rows * (LENGTHS[-1] + 1) + places
+        self.slots = rows * (LENGTHS[-1] + 1) + 1 + places
         self.origins = books[rows] * 256 * LENGTHS[-1] + places
         self.blank = np.zeros((len(books), LENGTHS[-1] + 1), np.float32)
-        self.blank[:, -1] = 1  # picks up each word's energy in the search
+        self.blank[:, 0] = 1  # picks up each word's energy in the search
 
 
 class _Front:
@@ -145,14 +150,16 @@ class _Front:
         self._synthesis = (self._analysis / self._weights).T.copy()
 
     def split(self, frames: Floats) -> tuple[Ints, Floats]:
-        columns = np.dot(np.asarray(frames, np.float32), self._analysis)
+        """Of a packet, or of a stack of them."""
+        columns = np.asarray(frames, np.float32) @ self._analysis
         if self._wide:
-            np.maximum(columns, HISS + (columns.max() - RANGE_NATS), out=columns)
-        if missing := -len(columns) % BLOCK:
-            columns = np.concatenate([columns, columns[-1:].repeat(missing, axis=0)])
-        blocks = TIME @ (columns * self._weights).reshape(-1, BLOCK, columns.shape[1])
-        levels = blocks[:, 0] @ self._meter
-        blocks[:, 0] -= levels[:, None] * self._gain
+            np.maximum(columns, HISS + (columns.max(axis=(-2, -1), keepdims=True) - RANGE_NATS), out=columns)
+        *packets, length, width = columns.shape
+        if missing := -length % BLOCK:
+            columns = columns.take(np.arange(length + missing), axis=-2, mode="clip")
+        blocks = TIME @ (columns * self._weights).reshape(*packets, -1, BLOCK, width)
+        levels = blocks[..., 0, :] @ self._meter
+        blocks[..., 0, :] -= levels[..., None] * self._gain
         return self._edges.searchsorted(levels), blocks
 
     def join(self, levels: Ints, blocks: Floats) -> Floats:
@@ -163,12 +170,12 @@ class _Front:
 
 def _describe(blocks: Floats) -> Floats:
     """What a block's class is chosen on: its mean spectrum, and how much each column moves."""
-    motion = np.einsum("btc,btc->bc", blocks[:, 1:], blocks[:, 1:])
-    return np.concatenate([blocks[:, 0], 4 * np.log1p(motion)], axis=1)
+    motion = np.einsum("...tc,...tc->...c", blocks[..., 1:, :], blocks[..., 1:, :])
+    return np.concatenate([blocks[..., 0, :], 4 * np.log1p(motion)], axis=-1)
 
 
 def _classify(blocks: Floats, tables: Arrays) -> Ints:
-    classes: Ints = (np.dot(_describe(blocks), tables["class_weights"]) + tables["class_biases"]).argmax(axis=1)
+    classes: Ints = (_describe(blocks) @ tables["class_weights"] + tables["class_biases"]).argmax(axis=-1)
     return classes
 
 
@@ -176,10 +183,10 @@ def train(segments: Sequence[tuple[Floats, Mask]], wide: bool) -> Arrays:
     """Tables for `Transform`, from each recording's frames and speech mask. Seeded."""
     rng = np.random.default_rng(0)
     packets = [
-        frames[at : at + PACKET]
+        frames[at : at + PACKET_FRAMES]
         for frames, speech in segments
-        for at in range(0, len(frames) - BLOCK + 1, PACKET)
-        if speech[at : at + PACKET].any()
+        for at in range(0, len(frames) - BLOCK + 1, PACKET_FRAMES)
+        if speech[at : at + PACKET_FRAMES].any()
     ]
     if len(packets) < 2:
         raise WhovoxError("there is too little speech to train the transform quantizer on")

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from whovox.bus.messages import Block, Packet
-from whovox.models.background import PACKET_FRAMES, Codec
+from whovox.models.codec import PACKET_FRAMES, Codec, packets
 from whovox.models.errors import UsageError
 from whovox.models.speech import FRAME_S
 from whovox.stages.base import Stage, option
@@ -38,32 +38,35 @@ class Quantizer(Stage):
         if (held := self._held) and held.offset + len(held.data) == block.offset:
             speech = np.concatenate([_marks(held), _marks(block)])
             block = replace(held, data=np.concatenate([held.data, block.data]), speech=speech, last=block.last)
-        elif held and len(held.data):
-            yield self._pack(held, last=False)
-        while len(block.data) >= PACKET_FRAMES:
-            yield self._pack(block, last=False)
-            rest = slice(PACKET_FRAMES, None)
-            block = replace(block, offset=block.offset + rest.start, data=block.data[rest], speech=_marks(block)[rest])
-        self._held = block
+        elif held:
+            yield from self._packets(held, len(held.data))
+        full = len(block.data) - len(block.data) % PACKET_FRAMES
+        yield from self._packets(block, full)
+        self._held = replace(block, offset=block.offset + full, data=block.data[full:], speech=_marks(block)[full:])
         if block.last:
             yield from self.flush()
 
     def flush(self) -> Iterator[Packet]:
         if held := self._held:
             self._held = None
-            yield self._pack(held, last=True)
+            [packet] = self._packets(held, len(held.data)) or [_packet(held, slice(0, 0), b"")]
+            yield replace(packet, last=True)
 
-    def _pack(self, block: Block, last: bool) -> Packet:
-        frames, speech = block.data[:PACKET_FRAMES], _marks(block)[:PACKET_FRAMES]
-        return Packet(
-            stream=block.stream,
-            offset=block.offset,
-            frames=len(frames),
-            payload=self.codec.encode(frames, speech) if len(frames) else b"",
-            speech=np.packbits(speech).tobytes(),
-            segment=block.segment or 0,
-            last=last,
-        )
+    def _packets(self, block: Block, frames: int) -> list[Packet]:
+        payloads = self.codec.encode(block.data[:frames], _marks(block)[:frames]) if frames else []
+        return [_packet(block, rows, payload) for rows, payload in zip(packets(frames), payloads, strict=True)]
+
+
+def _packet(block: Block, rows: slice, payload: bytes) -> Packet:
+    speech = _marks(block)[rows]
+    return Packet(
+        stream=block.stream,
+        offset=block.offset + rows.start,
+        frames=len(speech),
+        payload=payload,
+        speech=np.packbits(speech).tobytes(),
+        segment=block.segment or 0,
+    )
 
 
 def _marks(block: Block) -> np.ndarray:

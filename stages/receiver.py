@@ -6,7 +6,7 @@ import numpy as np
 
 from whovox.bus.messages import Block, Format, Packet
 from whovox.models.arrays import Floats, Ints, Mask
-from whovox.models.background import PACKET_FRAMES, Codec
+from whovox.models.codec import PACKET_FRAMES, Codec
 from whovox.models.errors import UsageError, WhovoxError
 from whovox.models.speech import Speech
 from whovox.stages.base import Context

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter, uniform_filter1d
 
 from whovox.models.arrays import Floats
-from whovox.models.background import Codec, through
+from whovox.models.codec import Codec
 from whovox.models.copies import companding_noise
 from whovox.models.encoder import network_input
 from whovox.models.fbank import BANDS, CENTRES_HZ, DCT, to_cepstra, to_log_mel
@@ -55,7 +55,8 @@ class Batches:
         power = self._with_noise(self._mastered(bands), np.where(takes, 0.7, 0.4))
         bands = self._recorded(power, colouring, narrow)
         for at in np.flatnonzero(rng.random(len(voices)) < 0.15):
-            bands[at] = to_log_mel(through(self._codec, to_cepstra(bands[at]), np.ones(length, bool)))
+            marks = np.ones(length, bool)
+            bands[at] = to_log_mel(self._codec.decode_all(self._codec.encode(to_cepstra(bands[at]), marks), marks))
         return np.stack([network_input(*crop) for crop in zip(bands, narrow, strict=True)])
 
     def _crops(self, runs: Sequence[Floats], length: int) -> Floats:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from whovox.models.arrays import Floats, Ints
-from whovox.models.background import Codec
+from whovox.models.codec import Codec
 from whovox.models.encoder import SIZE
 from whovox.models.training.batches import Batches
 from whovox.models.training.export import export

@@ -12,7 +12,8 @@ from whovox.bus import taps
 from whovox.bus.messages import AnyMessage, Block, Close, Format, Gap, Open, Packet, Verdict
 from whovox.models import etsi, fbank
 from whovox.models.arrays import Floats
-from whovox.models.background import Background, Codec
+from whovox.models.background import Background
+from whovox.models.codec import Codec
 from whovox.models.errors import WhovoxError
 from whovox.runners.running import STATUS_TOPIC, Connection, ProcessStatus
 

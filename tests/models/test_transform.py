@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from whovox.models import fbank
 from whovox.models.background import BUNDLED, load_arrays
+from whovox.models.codec import PACKET_FRAMES, packets
 from whovox.models.errors import UsageError, WhovoxError
-from whovox.models.transform import PACKET, Transform, train
+from whovox.models.transform import Transform, train
 
 TABLES = load_arrays(BUNDLED / "wide" / "transform.npz")
 CODEC = Transform(TABLES)
@@ -23,9 +24,8 @@ def samples(shared):
 
 
 def carry(codec, frames):
-    packets = [frames[at : at + PACKET] for at in range(0, len(frames), PACKET)]
-    masks = [np.ones(len(packet), bool) for packet in packets]
-    return np.concatenate([codec.decode(codec.encode(*both), both[1]) for both in zip(packets, masks, strict=True)])
+    speech = np.ones(len(frames), bool)
+    return codec.decode_all(codec.encode(frames, speech), speech)
 
 
 def through(bands, codec=CODEC):
@@ -39,12 +39,20 @@ def error(bands, codec=CODEC):
 @pytest.mark.parametrize("bits", [16, 23.5, 47, 96, 640])
 def test_no_packet_exceeds_its_rate_which_the_decoder_need_not_be_told(samples, bits):
     codec, frames = Transform(TABLES, bits), fbank.to_cepstra(fbank.log_mel(samples))[100:]
-    for count in range(1, PACKET + 1):
+    for count in range(1, PACKET_FRAMES + 1):
         speech = np.arange(count) % 20 < 9
-        payload = codec.encode(frames[:count], speech)
+        [payload] = codec.encode(frames[:count], speech)
         assert 8 * len(payload) <= bits * count
         assert codec.decode(payload, speech).shape == (count, 80)
         np.testing.assert_array_equal(CODEC.decode(payload, speech), codec.decode(payload, speech))
+
+
+def test_a_packet_is_the_same_whichever_others_are_coded_with_it(samples):
+    frames = fbank.to_cepstra(fbank.log_mel(np.tile(samples, 3)))
+    speech = np.arange(len(frames)) % 70 < 50
+    alone = [payload for rows in packets(len(frames)) for payload in CODEC.encode(frames[rows], speech[rows])]
+    assert len(alone) == 38
+    assert CODEC.encode(frames, speech) == alone
 
 
 def test_more_bits_are_more_faithful(samples):
@@ -74,17 +82,17 @@ def test_digital_silence_stays_silent_and_spares_the_speech_beside_it(samples):
 
 
 def test_bits_go_to_the_blocks_marked_as_speech():
-    frames = fbank.to_cepstra(np.random.default_rng(0).normal(12, 1, (PACKET, 80)))
-    speech = np.arange(PACKET) < 24
-    errors = (CODEC.decode(CODEC.encode(frames, speech), speech) - frames) ** 2
+    frames = fbank.to_cepstra(np.random.default_rng(0).normal(12, 1, (PACKET_FRAMES, 80)))
+    speech = np.arange(PACKET_FRAMES) < 24
+    errors = (CODEC.decode_all(CODEC.encode(frames, speech), speech) - frames) ** 2
     assert errors[speech].mean() < 0.8 * errors[~speech].mean()
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)
-@given(st.lists(st.booleans(), min_size=1, max_size=PACKET), st.binary(min_size=300, max_size=300))
+@given(st.lists(st.booleans(), min_size=1, max_size=PACKET_FRAMES), st.binary(min_size=300, max_size=300))
 def test_garbage_decodes_to_finite_numbers_or_is_refused(marks, garbage):
     speech = np.array(marks)
-    size = len(CODEC.encode(np.zeros((len(speech), 80)), speech))
+    size = len(CODEC.encode(np.zeros((len(speech), 80)), speech)[0])
     assert np.isfinite(CODEC.decode(garbage[:size], speech)).all()
     with contextlib.suppress(ValueError):
         assert np.isfinite(CODEC.decode(garbage[: garbage[0]], speech)).all()
@@ -96,7 +104,7 @@ def test_garbage_decodes_to_finite_numbers_or_is_refused(marks, garbage):
 def test_limits_are_named():
     with pytest.raises(UsageError, match="16 to 640"):
         Transform(TABLES, 8)
-    for count in (0, PACKET + 1):
+    for count in (0, PACKET_FRAMES + 1):
         with pytest.raises(ValueError, match="1 to 48"):
             CODEC.decode(b"", np.ones(count, bool))
     with pytest.raises(WhovoxError, match="too little speech"):
