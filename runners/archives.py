@@ -21,10 +21,8 @@ def enrol_all(
 ) -> Iterator[Enrolment]:
     """Workers study the recordings, and this process alone writes to the gallery."""
     tasks = [Task(paths, channel) for paths in recordings.values()]
-    for name, study in zip(
-        recordings, workers.map(partial(_study, Portable(assembly)), tasks, "Enrolling"), strict=True
-    ):
-        yield enrolment.store(assembly, name, study)
+    studies = workers.map(partial(_study, Portable(assembly)), tasks, "Enrolling")
+    return enrolment.store_all(assembly, zip(recordings, studies, strict=True))
 
 
 def _study(portable: Portable, files: Sequence[AudioInput], channel: int | None) -> Study:

@@ -1,6 +1,6 @@
 """Doubts about an enrolment: two people under one name, or one person under two. They need calibrated scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -19,20 +19,43 @@ EXCERPT = 1500  # frames
 MOST_SAMPLES = 8  # compared with each other: the new ones first
 UNLIKELY = 0.1  # that two samples are of one person
 FALSE_DOUBLES = 0.001  # the share of new people who are taken for someone enrolled
-MOST_SPEAKERS = 2000  # beyond this, searching the gallery for each newcomer would slow a bulk enrolment badly
+MOST_SPEAKERS = 2000  # beyond this, loading the gallery to search it would take longer than enrolling does
 
 
-def doubts(assembly: Assembly, speaker: Speaker, new: Sequence[tuple[Sample, Speech]]) -> Iterator[str]:
-    """Warnings about a speaker to whom the `new` samples have just been added."""
-    scorers, quantizer = assembly.scorers, assembly.probe()["decide"].format.quantizer
-    calibration = assembly.context.background.calibration([scorer.scale for scorer in scorers], quantizer)
-    if calibration is None:
-        return
-    if speaker.samples > 1 and (others := _outsiders(assembly, calibration, _heard(assembly, speaker, new))):
-        yield f"{speaker.name} may be two people: the voice in {others[0]} does not sound like that in {others[1]}"
-    speech = Speech.join([speech for _, speech in new])[:EXCERPT]
-    if speech.seconds >= LEAST_S and (double := _double(assembly, calibration, speaker, speech)):
-        yield f"{speaker.name} and {double} may be one person: they sound alike"
+def two_voices(assembly: Assembly, speaker: Speaker, new: Sequence[tuple[Sample, Speech]]) -> tuple[str, str] | None:
+    """The labels on each side, if a speaker to whom the `new` samples have just been added seems to be two people."""
+    if speaker.samples == 1 or (calibration := _calibration(assembly)) is None:
+        return None
+    return _outsiders(assembly, calibration, _heard(assembly, speaker, new))
+
+
+def excerpt(recordings: Sequence[Speech]) -> Speech | None:
+    """What `double` needs of them."""
+    speech = Speech.join(recordings)[:EXCERPT]
+    return speech if speech.seconds >= LEAST_S else None
+
+
+def double(assembly: Assembly, speech: Speech, besides: Collection[str]) -> str | None:
+    """Who else in the gallery seems to be speaking."""
+    if (calibration := _calibration(assembly)) is None:
+        return None
+    ranker, *rescorers = assembly.scorers
+    if not isinstance(ranker, Ranker) or not 1 < len(assembly.context.speakers.enrolled()) <= MOST_SPEAKERS:
+        return None
+    ranking = ranker.rank(speech, Ranking(stream="0", segment=0, start=0, end=0, final=True))
+    for rescorer in rescorers:
+        if isinstance(rescorer, Rescorer):
+            [ranking] = rescorer.process(ranking)
+    if not (others := [each for each in ranking.candidates if each.speaker not in besides]):
+        return None
+    (scores, known), size = calibrated_scores(calibration, ranking.speech_s, others), ranking.gallery_size - 1
+    lift = calibration.crowding(scores, known, np.array([each.likeness for each in others], float), size)
+    return others[scores.argmax()].speaker if scores.max() >= threshold_for(FALSE_DOUBLES, size) + lift else None
+
+
+def _calibration(assembly: Assembly) -> Calibration | None:
+    scales, quantizer = tuple(scorer.scale for scorer in assembly.scorers), assembly.probe()["decide"].format.quantizer
+    return assembly.context.calibration(scales, quantizer)
 
 
 def _heard(assembly: Assembly, speaker: Speaker, new: Sequence[tuple[Sample, Speech]]) -> list[tuple[str, Speech]]:
@@ -75,18 +98,3 @@ def _outsiders(assembly: Assembly, calibration: Calibration, heard: list[tuple[s
 def _between(test: Speech, enrolment: Speech, narrowband: bool) -> list[float]:
     sides = (test.reverberance, enrolment.reverberance), (test.noisiness, enrolment.noisiness)
     return circumstances(test.seconds, enrolment.seconds, narrowband, *sides)
-
-
-def _double(assembly: Assembly, calibration: Calibration, speaker: Speaker, speech: Speech) -> str | None:
-    ranker, *rescorers = assembly.scorers
-    if not isinstance(ranker, Ranker) or not 1 < len(assembly.context.speakers.enrolled()) <= MOST_SPEAKERS:
-        return None
-    ranking = ranker.rank(speech, Ranking(stream="0", segment=0, start=0, end=0, final=True))
-    for rescorer in rescorers:
-        if isinstance(rescorer, Rescorer):
-            [ranking] = rescorer.process(ranking)
-    if not (others := [each for each in ranking.candidates if each.speaker != speaker.name]):
-        return None
-    scores, _ = calibrated_scores(calibration, ranking.speech_s, others)
-    alike = scores.max() >= threshold_for(FALSE_DOUBLES, ranking.gallery_size - 1)
-    return others[scores.argmax()].speaker if alike else None

@@ -1,6 +1,6 @@
 """Enrolment: from recordings to a speaker in the gallery."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -17,6 +17,7 @@ from whovox.stages.sources.files import Audio, blame
 LEAST_SPEECH_S = 2.0
 LEAST_SAMPLE_S = 0.2
 ADVISED_SPEECH_S = 10.0
+GROWTH = 0.05  # of the gallery, between searches for doubles: each search packs all of it afresh
 
 
 class Enrolment(msgspec.Struct):
@@ -65,6 +66,30 @@ def modelled(assembly: Assembly, heard: Sequence[tuple[Sample, Speech]], errors:
 
 def store(assembly: Assembly, name: str, study: Study) -> Enrolment:
     """Add to a speaker. Once this returns, the samples are on disk."""
+    [result] = store_all(assembly, [(name, study)])
+    return result
+
+
+def store_all(assembly: Assembly, studies: Iterable[tuple[str, Study]]) -> Iterator[Enrolment]:
+    waiting: list[tuple[Enrolment, Speech | None]] = []
+    size = 0
+    for name, study in studies:
+        result = _added(assembly, name, study)
+        waiting.append((result, consistency.excerpt(study.speech) if result.samples else None))
+        if len(waiting) > GROWTH * size:
+            yield from _with_doubles(assembly, waiting)
+            waiting, size = [], min(size + len(waiting), consistency.MOST_SPEAKERS)
+    yield from _with_doubles(assembly, waiting)
+
+
+def _with_doubles(assembly: Assembly, added: Sequence[tuple[Enrolment, Speech | None]]) -> Iterator[Enrolment]:
+    for at, (result, speech) in enumerate(added):
+        if speech and (double := consistency.double(assembly, speech, {each.speaker for each, _ in added[at:]})):
+            result.warnings.append(f"{result.speaker} and {double} may be one person: they sound alike")
+        yield result
+
+
+def _added(assembly: Assembly, name: str, study: Study) -> Enrolment:
     result, gallery = Enrolment(clean_name(name), errors=dict(study.errors)), assembly.context.speakers.gallery
     speech_s = round(sum(sample.speech_s for sample in study.samples), 2)
     if not study.samples:
@@ -79,7 +104,9 @@ def store(assembly: Assembly, name: str, study: Study) -> Enrolment:
         assembly.context.speakers.models(scorer, [speaker])  # now, so that no verdict has to wait for it
     if speaker.speech_s < ADVISED_SPEECH_S:
         result.warnings.append(f"{speaker.name} has little speech enrolled: add more, ideally to 30 s")
-    result.warnings += consistency.doubts(assembly, speaker, list(zip(study.samples, study.speech, strict=True)))
+    if sides := consistency.two_voices(assembly, speaker, list(zip(study.samples, study.speech, strict=True))):
+        doubt = "the voice in {} does not sound like that in {}".format(*sides)
+        result.warnings.append(f"{speaker.name} may be two people: {doubt}")
     return result
 
 

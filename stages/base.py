@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from whovox.bus.messages import AnyMessage, Format, Kind, Open
 from whovox.models.background import Background
+from whovox.models.calibration import Calibration
 
 if TYPE_CHECKING:
     from whovox.stages.speakers import Speakers
@@ -39,6 +40,9 @@ class Context:
             self._loaded[key] = load()
         loaded: T = self._loaded[key]
         return loaded
+
+    def calibration(self, scorers: tuple[str, ...], quantizer: str) -> Calibration | None:
+        return self.shared(("calibration", scorers, quantizer), lambda: self.background.calibration(scorers, quantizer))
 
 
 class Stage:

@@ -81,9 +81,7 @@ class Calibrated(Decider):
     config: Config
 
     def decide(self, ranking: Ranking, verdict: Verdict) -> Verdict:
-        background, quantizer = self.context.background, self.format.quantizer
-        key = "calibration", ranking.scorers, quantizer
-        if calibration := self.context.shared(key, lambda: background.calibration(ranking.scorers, quantizer)):
+        if calibration := self.context.calibration(ranking.scorers, self.format.quantizer):
             verdict = self._calibrated(ranking, verdict, calibration)
         elif ranking.needs_calibration:
             raise UsageError("there is no calibration for this model: run `whovox calibrate DIR` with these settings")
