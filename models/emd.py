@@ -75,12 +75,17 @@ class Index:
 
     def _to_one_vector(self, vector: Floats, weight: float) -> Floats:
         """A lone vector fills each speaker's centroids nearest first, which spares a short job loading numba."""
-        gaps = (self.centroids[at : at + 128] - vector for at in range(0, len(self.centroids) or 1, 128))
-        costs = np.sqrt(np.concatenate([np.vecdot(gap, gap) for gap in gaps]), dtype=np.float64)
+        gaps = (self._occupied[at : at + 256] - vector for at in range(0, len(self._occupied) or 1, 256))
+        costs = np.zeros_like(self.counts)
+        costs[self.counts > 0] = np.sqrt(np.concatenate([np.vecdot(gap, gap) for gap in gaps]), dtype=np.float64)
         order = costs.argsort(axis=1)
         filled = np.minimum(np.take_along_axis(self.counts, order, 1).cumsum(axis=1), weight)
         work = np.vecdot(np.diff(filled, prepend=0), np.take_along_axis(costs, order, 1))
         return np.asarray(work / np.minimum(self.masses, weight))
+
+    @cached_property
+    def _occupied(self) -> Floats:
+        return self.centroids[self.counts > 0]
 
     @cached_property
     def _grid(self) -> "_Grid":

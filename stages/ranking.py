@@ -9,6 +9,7 @@ from whovox.bus.messages import Candidate, Ranking
 from whovox.models import setting
 from whovox.models.arrays import Arrays, Floats
 from whovox.models.encoder import Encoder
+from whovox.models.normalise import NEAREST, against
 from whovox.models.speech import Speech
 from whovox.stages.base import option
 from whovox.stages.scoring import NARROW, NOISINESS, REVERBERANCE, SIGNATURE, Group, Scorer, best_first
@@ -26,6 +27,10 @@ class Ranker(Scorer):
         """The positions and scores of the `top` best models, best first."""
         scores = self.checked_scores(speech, models)
         return [(int(at), float(scores[at])) for at in np.argsort(-scores, kind="stable")[:top]]
+
+    def normalised(self, speech: Speech, scores: Floats, models: list[Arrays]) -> Floats:
+        """Only the best of the cohort count, and a search may find those without scoring the rest."""
+        return against(scores, np.array([score for _, score in self.search(speech, self.cohort_models(), NEAREST)]))
 
     def prepare_background(self) -> None:
         super().prepare_background()
