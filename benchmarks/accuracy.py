@@ -1,15 +1,12 @@
 """What each part of the default pipeline is worth, on the background speakers that training holds out.
 
-    python benchmarks/accuracy.py [FOLDER]    # by default $WHOVOX_SHARED/speech/background
+python benchmarks/accuracy.py [--shared FOLDER]
 
 Prints the equal error rate of single comparisons, in percent, for tests as recorded, by telephone and in a room.
 """
 
-import os
-import sys
-from pathlib import Path
-
 import numpy as np
+from common import head, row, with_shared
 
 from whovox.models import calibration, metrics
 from whovox.runners import corpus, material
@@ -25,13 +22,13 @@ def assemble(*settings):
 def report(name, trials, scores):
     kinds = (trials.counted & (trials.channels == channel) for channel in np.unique(trials.channels))
     rates = [metrics.eer(metrics.tally(scores[rows], trials.comparisons.same[rows])) for rows in kinds]
-    print(f"| {name} | {' | '.join(f'{100 * rate:.1f}' for rate in rates)} |", flush=True)
+    row(name, *(f"{100 * rate:.1f}" for rate in rates))
 
 
 def main():
-    folder = Path(sys.argv[1] if sys.argv[1:] else f"{os.environ['WHOVOX_SHARED']}/speech/background")
+    folder = with_shared(__doc__).parse_args().shared / "speech" / "background"
     rehearsal = Rehearsal(assemble(), material.hold_out(corpus.by_speaker(folder))[1])
-    print("| scores | as recorded | telephone | room |\n|---|---|---|---|")
+    head("scores", "as recorded", "telephone", "room")
     plain = rehearsal.run(assemble("identify.encoder=false", "identify.cohort=0", "adapt.use=none"))
     report("EMD on cepstra", plain, plain.comparisons.parts[:, 0])
     raw = rehearsal.run(assemble("identify.cohort=0", "adapt.cohort=0"))

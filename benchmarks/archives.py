@@ -1,9 +1,8 @@
 """Time and memory of `whovox identify` on a large batch, on one core and on all of them. Linux only.
 
-WHOVOX_SHARED=../shared python benchmarks/archives.py [--files 1000 10000] [--jobs 1 2]
+python benchmarks/archives.py [--shared FOLDER] [--files 1000 10000] [--jobs 1 2]
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -14,9 +13,9 @@ from pathlib import Path
 
 import psutil
 import soundfile
+from common import WHOVOX, head, row, with_shared
 
 SPEAKERS, CLIP_S = 30, 2
-WHOVOX = str(Path(sys.executable).with_name("whovox"))
 
 
 def lay_out(readers: list[Path], folder: Path, count: int) -> None:
@@ -44,8 +43,7 @@ def measure(command: list[str]) -> tuple[float, float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=os.environ.get("WHOVOX_SHARED", "../shared"))
+    parser = with_shared(__doc__)
     parser.add_argument("--files", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--jobs", type=int, nargs="+", default=[1, os.cpu_count()])
     args = parser.parse_args()
@@ -57,12 +55,12 @@ def main() -> None:
             (voices / reader.name / "enroll.opus").write_bytes((reader / "enroll.opus").read_bytes())
         measure([WHOVOX, "enroll", "--from", str(voices), gallery])
         measure([WHOVOX, "identify", str(readers[0] / "same.opus"), gallery])  # any first-run compile
-        print("| files | jobs | wall s | CPU s | peak MB (PSS) |\n|---|---|---|---|---|")
+        head("files", "jobs", "wall s", "CPU s", "peak MB (PSS)")
         for count in args.files:
             lay_out(readers, clips := Path(scratch, str(count)), count)
             for jobs in args.jobs:
                 wall, cpu, peak = measure([WHOVOX, "identify", str(clips), gallery, f"--jobs={jobs}"])
-                print(f"| {count:,} | {jobs} | {wall:.1f} | {cpu:.1f} | {peak:.0f} |", flush=True)
+                row(f"{count:,}", str(jobs), f"{wall:.1f}", f"{cpu:.1f}", f"{peak:.0f}")
 
 
 if __name__ == "__main__":

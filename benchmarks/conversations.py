@@ -17,11 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 import soundfile
-from papers import head, row, with_shared
+from common import RATE, head, row, with_shared
 
 from whovox import Whovox
 
-RATE = 16_000
 HOP = 160  # samples to a reference frame
 PARTY = 5  # the last of them is the stranger
 STRANGER, NO_LABEL = "(stranger)", "(none)"

@@ -3,15 +3,14 @@
 400 speakers are enrolled on 30 s each, with 64 centroids. Tests come from what follows in their recordings.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import ot
-from papers import heard, longest_recordings
+from common import longest_recordings, timed
+from papers import heard
 
 from whovox.models import transport
 from whovox.models.arrays import Floats
@@ -37,11 +36,6 @@ def pot_loop(centroids: Floats, counts: Floats, frames: Floats) -> Floats:
         work = ot.emd2(supply, np.append(demand, supply.sum() - demand.sum()), costs, numItermax=10**8)
         distances.append(work / demand.sum())
     return np.array(distances)
-
-
-def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    began = time.process_time()
-    return function(*arguments), 1000 * (time.process_time() - began)
 
 
 def measure(index: Index, frames: Floats) -> tuple[float, ...]:

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import soxr
-from conversations import RATE, readers, with_corpus
-from papers import head, row
+from common import RATE, head, row
+from conversations import readers, with_corpus
 
 from whovox import Whovox
 from whovox.models.training import sounds

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from conversations import HOP, RATE, STRANGER, Conversation, conversations, enrolled, read, readers, with_corpus
-from papers import head, row
+from common import RATE, head, row
+from conversations import HOP, STRANGER, Conversation, conversations, enrolled, read, readers, with_corpus
 from peer import sherpa
 from threadpoolctl import threadpool_limits
 

@@ -3,21 +3,18 @@
 python benchmarks/papers.py 1|2|3 [--shared FOLDER] [--jobs N]
 """
 
-import argparse
-import os
 import random
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import soundfile
+from common import head, longest_recordings, row, with_shared
 
 from whovox.models import transform
 from whovox.models.background import save_arrays
 from whovox.models.speech import FRAME_S, Speech
 from whovox.runners.assembly import Assembly
-from whovox.runners.corpus import by_speaker
 from whovox.runners.evaluation import Clip, Estimate, Protocol, Workers, draw_trials, evaluate
 from whovox.runners.evaluation.hearing import streams
 from whovox.runners.pipeline import Pipeline
@@ -140,35 +137,9 @@ def readers(speech: Path, recording: str, seconds: float, count: int) -> Clips:
     return {folder.name: pieces(folder / f"{recording}.opus", seconds, count) for folder in folders}
 
 
-def longest_recordings(speech: Path, count: int) -> dict[str, Clip]:
-    """One recording each, of the background speakers who have the longest."""
-    longest = {
-        name: max((Clip(str(path), 0, soundfile.info(path).duration) for path in paths), key=lambda clip: clip.end)
-        for name, paths in by_speaker(speech / "background").items()
-    }
-    return {name: longest[name] for name in sorted(sorted(longest, key=lambda name: -longest[name].end)[:count])}
-
-
 def percent(estimate: Estimate, digits: int = 1) -> str:
     value, low, high = (f"{100 * share:.{digits}f}" for share in estimate)
     return f"{value} ({low} to {high})"
-
-
-def head(*cells: str) -> None:
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
-def row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def with_shared(description: str) -> argparse.ArgumentParser:
-    parser, shared = argparse.ArgumentParser(description=description), os.environ.get("WHOVOX_SHARED")
-    parser.add_argument(
-        "--shared", type=Path, default=shared, required=not shared, help="the folder that holds speech/"
-    )
-    return parser
 
 
 if __name__ == "__main__":

@@ -25,8 +25,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import soundfile
+from common import RATE, WHOVOX, head, longest_recordings, row, with_shared
 from msgspec.structs import replace
-from papers import head, longest_recordings, row, with_shared
 
 from whovox.bus import recording
 from whovox.bus.loop import Loop
@@ -39,8 +39,6 @@ from whovox.runners.network.uplink import Uplink
 from whovox.runners.pipeline import Pipeline
 from whovox.stages.sources.files import Audio
 
-WHOVOX = str(Path(sys.executable).with_name("whovox"))
-RATE = 16_000
 TARGET_MS = 300
 MOST_TERMINALS = 200  # more streams than that share connections
 RAMP_S = 10  # over which streams begin; nothing is measured in it

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import soundfile
-from papers import head, row
-from server import RATE, WHOVOX, paired, serving
+from common import RATE, WHOVOX, head, row
+from server import paired, serving
 
 from whovox.runners.cli.demo import CLIPS, VOICES
 from whovox.runners.pipeline import Pipeline
