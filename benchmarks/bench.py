@@ -83,10 +83,8 @@ class Bench:
 
     def identify(self, systems: Sequence[str], count: int, clips: list[Path], runs: int) -> list[float]:
         """Each system's median. They take turns, so that a slow spell of the machine falls on all."""
-        starts = [
-            [WHOVOX, "identify", "--gallery"] if each == "whovox" else [*PEER, each, "identify"] for each in systems
-        ]
-        commands = [[*start, self.gallery(each, count)] for start, each in zip(starts, systems, strict=True)]
+        starts = {each: [*PEER, each, "identify"] for each in systems} | {"whovox": [WHOVOX, "identify", "--gallery"]}
+        commands = [[*starts[each], self.gallery(each, count)] for each in systems]
         for command in commands:
             cost(*command, clips[0])
         times = [[cost(*command, *clips).wall_s for command in commands] for _ in range(runs)]

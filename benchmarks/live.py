@@ -31,7 +31,8 @@ TARGET_S, TARGET_RATIO = 1.5, 2
 
 class Following(NamedTuple):
     cpu_ms: float  # for each second of audio
-    right: float  # the share of half seconds with speech at whose end the latest verdict is right
+    right: float  # the share of the time, around speech, at which the latest verdict is right
+    right_on_ticks: float  # the same, only at the instants when sherpa-onnx has just given a verdict
 
 
 def first_verdicts(corpus: Path, recording: str, pipeline: str = "default", settings: Sequence[str] = ()) -> np.ndarray:
@@ -66,8 +67,7 @@ def follow_with_whovox(talks: Sequence[Conversation], pipeline: str, settings: S
             for stop in range(PIECE, len(talk.samples) + 1, PIECE):
                 for verdict in listener.feed(talk.samples[stop - PIECE : stop]):
                     latest = verdict.speaker or STRANGER
-                if stop % TICK == 0:
-                    yield latest
+                yield latest
             listener.close()
 
     return _scored(talks, map(labels, talks))
@@ -79,26 +79,31 @@ def follow_with_sherpa(talks: Sequence[Conversation], model: Path) -> Following:
 
     def labels(talk: Conversation) -> Iterator[str]:
         gallery = np.array([embed(read(member, "enroll")[0]) for member in talk.members])
-        yield STRANGER
-        for stop in range(TICK, len(talk.samples) + 1, TICK):
-            cosines = gallery @ embed(talk.samples[max(0, stop - WINDOW) : stop])
-            yield talk.members[cosines.argmax()].name if cosines.max() >= SHERPA_THRESHOLD else STRANGER
+        yield (latest := STRANGER)
+        for stop in range(PIECE, len(talk.samples) + 1, PIECE):
+            if stop % TICK == 0:
+                cosines = gallery @ embed(talk.samples[max(0, stop - WINDOW) : stop])
+                latest = talk.members[cosines.argmax()].name if cosines.max() >= SHERPA_THRESHOLD else STRANGER
+            yield latest
 
     return _scored(talks, map(labels, talks))
 
 
 def _scored(talks: Sequence[Conversation], followers: Iterator[Iterator[str]]) -> Following:
-    """A follower gives a label once it has enrolled, which is not timed, and then one for every half second."""
-    cpu_s, right, frames = 0.0, [], TICK // HOP
+    """A follower gives a label once it has enrolled, which is not timed, and then one for every tenth of a second."""
+    cpu_s, checks, piece, tick = 0.0, [], PIECE // HOP, TICK // HOP
     for talk, labels in zip(talks, followers, strict=True):
         next(labels)
         began = time.process_time()
         said = list(labels)
         cpu_s += time.process_time() - began
-        stops = range(frames, len(talk.labels) + 1, frames)
-        pairs = zip(stops, said, strict=True)
-        right += [label == talk.labels[stop - 1] for stop, label in pairs if talk.spoken[stop - frames : stop].any()]
-    return Following(1000 * cpu_s * RATE / sum(len(talk.samples) for talk in talks), float(np.mean(right)))
+        for stop, label in zip(range(piece, len(talk.labels) + 1, piece), said, strict=True):
+            if talk.spoken[max(0, stop - tick) : stop].any():
+                checks.append((label == talk.labels[stop - 1], stop % tick == 0))
+    right, on_tick = np.transpose(checks)
+    return Following(
+        1000 * cpu_s * RATE / sum(len(talk.samples) for talk in talks), right.mean(), right[on_tick].mean()
+    )
 
 
 def report_first(corpus: Path, settings: list[str]) -> bool:
@@ -118,9 +123,9 @@ def report_following(corpus: Path, count: int, model: Path, settings: list[str])
         "neural": follow_with_whovox(talks, "neural", [f"identify.model={model}", *settings]),
         "default": follow_with_whovox(talks, "default", settings),
     }
-    head("system", "CPU for a second of audio", "half seconds labelled right")
-    for name, (cpu_ms, right) in results.items():
-        row(name, f"{cpu_ms:.1f} ms", f"{right:.1%}")
+    head("system", "CPU for a second of audio", "time labelled right", "just after sherpa-onnx's verdicts")
+    for name, (cpu_ms, *shares) in results.items():
+        row(name, f"{cpu_ms:.1f} ms", *(f"{share:.1%}" for share in shares))
     peer, ours = results["sherpa-onnx"], results["neural"]
     return peer.cpu_ms >= TARGET_RATIO * ours.cpu_ms and ours.right >= peer.right
 
