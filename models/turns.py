@@ -18,7 +18,7 @@ GRID = 2  # steps between the places where a cut may fall
 DOUBTFUL = 0.8  # the share of the penalty that a cut must be worth to be considered at all
 
 # Following live is quicker to believe in a change, since a false one costs only an early ranking.
-LIVE_DISCOUNT, LIVE_SHORTEST = 0.65, 15
+LIVE_DISCOUNT, LIVE_SHORTEST = 0.65, 12
 MEMORY = 150  # steps in which it looks for one
 CONTEXT = 32  # frames heard again before new ones, so that the encoder does not start cold
 

@@ -23,6 +23,8 @@ class Decider(Stage):
     config: Config
     takes, gives = ("rankings",), "verdicts"
 
+    _named: str | None = None  # by the open segment's latest verdict
+
     def decide(self, ranking: Ranking, verdict: Verdict) -> Verdict:
         """Settle a verdict that has candidates and says `unknown` so far."""
         raise NotImplementedError
@@ -45,15 +47,17 @@ class Decider(Stage):
         )
         if not ranking.speech_s or ranking.speech_s < self.config.min_speech_s:
             if ranking.final:
+                self._named = None
                 yield replace(verdict, status="insufficient_speech", candidates=[])
-        elif not _premature(verdict := self.decide(ranking, verdict) if verdict.candidates else verdict):
+        elif not self._premature(verdict := self.decide(ranking, verdict) if verdict.candidates else verdict):
+            self._named = None if verdict.final else verdict.speaker
             yield verdict
 
-
-def _premature(verdict: Verdict) -> bool:
-    """An early `unknown` that a little more speech may well turn into a name. It would only make a display flicker."""
-    early = not verdict.final and verdict.speech_s < EARLY_S
-    return early and verdict.status == "unknown" and (verdict.confidence or 0) > PROMISING
+    def _premature(self, verdict: Verdict) -> bool:
+        """An early `unknown` that may well turn into a name only makes a display flicker, unless it shows another."""
+        early = not verdict.final and verdict.speech_s < EARLY_S
+        promising = verdict.status == "unknown" and (verdict.confidence or 0) > PROMISING
+        return early and promising and self._named in (None, verdict.candidates[0].speaker)
 
 
 def naming(verdict: Verdict, candidate: Candidate, accepted: bool) -> Verdict:

@@ -21,7 +21,7 @@ INTERIM_FRAMES = 48  # between interim rankings
 # The rest count speech frames.
 FIRST_LOOK = 60  # less is too little to rank
 EAGER = 100  # until a turn has this much, it is ranked afresh at every chance
-WINDOW = 300  # an interim ranking hears this much at most, and is redone after this much at most
+WINDOW = 300  # an interim ranking hears this much at most, and unless it is sure, is redone after this much at most
 
 
 class Identifier(Ranker):
@@ -31,7 +31,7 @@ class Identifier(Ranker):
     config: Config
     takes, gives = ("packets", "segments"), "rankings"
     search_options = (*Ranker.search_options, "turns")
-    sure_score: ClassVar[float] = np.inf  # an interim ranking that reaches this is not redone early
+    sure_score: ClassVar[float] = np.inf  # an interim ranking that reaches this stands for two windows
     hopeful_score: ClassVar[float] = np.inf  # one that reaches this is redone eagerly for twice as long
 
     def setup(self) -> None:
@@ -106,7 +106,7 @@ class Identifier(Ranker):
         self._interim = replace(ranking, data=None, speech=None)
         best = ranking.candidates[0].score if ranking.candidates else -np.inf
         if encoder and best >= self.sure_score:
-            self._next_look = len(voice) + WINDOW
+            self._next_look = len(voice) + 2 * WINDOW
         elif len(voice) < (2 * EAGER if best >= self.hopeful_score else EAGER):
             self._next_look = len(voice) + 1
         else:  # without the encoder, only ranking again can notice another voice

@@ -31,7 +31,7 @@ class Neural(Identifier):
 
     config: Config
     needs_calibration = True
-    sure_score, hopeful_score = 0.3, 0.12  # CAM++ names someone from about 0.22 in a gallery of 4, and 0.3 in one of 30
+    sure_score, hopeful_score = 0.3, 0.06  # CAM++ names someone from about 0.22 in a gallery of 4, and 0.3 in one of 30
 
     def setup(self) -> None:
         if not self.context.background.wide or self.format.columns != fbank.BANDS:

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from msgspec.structs import replace
 from scipy import signal
 
 from support import JOHN, LJSPEECH, RATE, samples_of, turn
 from whovox import Whovox
+from whovox.bus.messages import Candidate, Format, Open, Ranking
 from whovox.models.training import sounds
+from whovox.stages.decide import Decider, naming
 
 JOHNS_TURN, STRANGERS_TURN = 1, 2
 
@@ -129,3 +132,19 @@ def test_a_strongly_coloured_microphone_makes_few_strangers_members(shared, seed
     members, strangers = shared_setting(shared, response, noise=0)
     assert members >= 6
     assert strangers <= 3
+
+
+def test_an_early_unknown_is_left_out_unless_another_name_is_showing():
+    class Hopeful(Decider):
+        def decide(self, ranking, verdict):
+            best = verdict.candidates[0]
+            return naming(replace(verdict, confidence=0.5), best, best.score > 3)
+
+    def said(*looks):
+        stage = Hopeful(Decider.Config(), Open(stream="0", format=Format("rankings", RATE)), None)
+        turn = Ranking(stream="0", segment=0, start=0, end=1, final=False, speech_s=1)
+        rankings = [replace(turn, candidates=[Candidate(*look)]) for look in looks]
+        return [verdict.speaker for ranking in rankings for verdict in stage.process(ranking)]
+
+    assert said(("ana", 2), ("ana", 4), ("ana", 2)) == ["ana"]
+    assert said(("ana", 4), ("ben", 2), ("ben", 2), ("ben", 4)) == ["ana", None, "ben"]
