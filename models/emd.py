@@ -66,7 +66,7 @@ class Index:
         found: Floats = np.zeros(len(flows))
         best = np.full(top if top < len(found) else 0, transport.FAR)
         if len(best):
-            blocks = _blocks(self._grid.snap(vectors), transport.LANES)
+            blocks = _blocks(self._grid.snap(vectors, scale=-2), transport.LANES)
             transport.lower_bounds(self._grid.centroids, flows, blocks, weights, mass, found)
             found = self._grid.at_least(found)
         blocks, order = _blocks(vectors, transport.LANES), np.argsort(found)
@@ -89,13 +89,15 @@ class Index:
 
     @cached_property
     def _grid(self) -> "_Grid":
-        return _Grid(self.centroids)
+        from whovox.models.transport import ROWS
+
+        return _Grid(self.centroids, ROWS)
 
 
 class _Grid:
     """The centroids' most varied columns, rounded to int16: distances there are cheap, and bound the true ones."""
 
-    def __init__(self, centroids: Floats) -> None:
+    def __init__(self, centroids: Floats, tile: int) -> None:
         speakers, m, width = centroids.shape
         rows = centroids.reshape(-1, width)
         spread = rows[:: 1 + len(rows) // 4096].var(axis=0, dtype=np.float64)
@@ -103,18 +105,24 @@ class _Grid:
         kept = int(np.searchsorted(np.cumsum(spread[columns]), KEPT_VARIANCE * spread.sum())) + 1
         self.columns = columns[: kept + kept % 2]
         self.low, self.high = rows.min(axis=0)[self.columns], rows.max(axis=0)[self.columns]
-        # A diagonal of 32,000 steps: gaps fit int16, and the sums of their squares int32.
+        # A diagonal of 32,000 steps: twice the way from the middle fits int16, and a squared distance int32.
         self.step = max(float(np.linalg.norm(self.high - self.low)) / 32_000, 1 / LARGEST)
-        self.centroids = np.empty((speakers, m, (len(self.columns) + 1) // 2), np.int32)
+        filled_up = np.arange(m + -m % tile) % m
+        self.centroids = np.empty((speakers, len(filled_up), (len(self.columns) + 1) // 2 + 1), np.int32)
         for first in range(0, speakers, 64):
-            self.centroids[first : first + 64] = self.snap(centroids[first : first + 64])
+            self.centroids[first : first + 64] = self.snap(centroids[first : first + 64, filled_up])
 
-    def snap(self, vectors: Floats) -> Ints:
-        """Grid points, two columns to an int32. Clipping to the centroids' box only brings a vector nearer to them."""
-        steps = (vectors[..., self.columns].clip(self.low, self.high) - self.low) / self.step
-        points = np.zeros((*vectors.shape[:-1], 2 * self.centroids.shape[2]), np.int16)
-        points[..., : len(self.columns)] = steps
-        return points.view(np.int32)
+    def snap(self, vectors: Floats, scale: int = 1) -> Ints:
+        """Grid points times `scale`, two columns to an int32, and last their squared length.
+
+        Clipping to the centroids' box only brings a vector nearer to them.
+        """
+        inside = vectors[..., self.columns].clip(self.low, self.high) - self.low
+        steps = np.rint((inside - (self.high - self.low) / 2) / self.step).astype(np.int32)
+        points = np.zeros((*vectors.shape[:-1], self.centroids.shape[2]), np.int32)
+        points.view(np.int16)[..., : len(self.columns)] = scale * steps
+        points[..., -1] = np.vecdot(steps, steps)
+        return points
 
     def at_least(self, distances: Floats) -> Floats:
         """What distances on the grid promise of the true ones: rounding moves a gap by a step a column at most."""

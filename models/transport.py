@@ -50,14 +50,13 @@ def _compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(**options)(function)
 
 
-def _add_square(builder: Any, total: Any, left: Any, right: Any) -> Any:
-    """total + (left - right)² in every lane. An int32 lane holds two int16 values, and gains both squares."""
+def _add_column(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    """total + (left - right)² in every float lane. An int32 lane holds two int16 values, and gains both products."""
     if total.type.element == ir.FloatType():
         gap = builder.fsub(left, right)
         return builder.fadd(total, builder.fmul(gap, gap, flags=["contract"]), flags=["contract"])
     halves, wholes = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-    gap = builder.sext(builder.sub(builder.bitcast(left, halves), builder.bitcast(right, halves)), wholes)
-    both = builder.mul(gap, gap)
+    both = builder.mul(*(builder.sext(builder.bitcast(side, halves), wholes) for side in (left, right)))
     even, odd = (builder.shuffle_vector(both, both, total.type(list(range(i, 2 * LANES, 2)))) for i in (0, 1))
     return builder.add(total, builder.add(even, odd))
 
@@ -67,6 +66,8 @@ def _lower_sweep(_: Any, centroids: Any, block: Any, squares: Any, least: Any) -
 
     Written as LLVM vectors because the auto-vectoriser does not keep a tile of sums in registers. Unlike a
     matrix product it never leaves the L1 cache, and takes true differences, which stay exact near zero.
+    Integers are exact anyway, so for them it sums products, which is quicker, starting from a centroid's last column.
+    Their centroids must be a multiple of ROWS.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -74,11 +75,17 @@ def _lower_sweep(_: Any, centroids: Any, block: Any, squares: Any, least: Any) -
         integers = ir.VectorType(ir.IntType(32), LANES)
         points = context.make_array(centroids)(context, builder, values[0])
         count, width = cgutils.unpack_tuple(builder, points.shape)
-        index = count.type
+        index, whole = count.type, centroids.dtype == types.int32
+        depth = builder.sub(width, index(int(whole)))
 
         def lanes(argument: int, row: Any) -> Any:
             array = context.make_array(signature.args[argument])(context, builder, values[argument])
             return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [row])
+
+        def spread(row: Any, column: Any) -> Any:
+            value = builder.load(builder.gep(points.data, [builder.add(builder.mul(row, width), column)]))
+            value = builder.insert_element(vector(None), value, index(0))
+            return builder.shuffle_vector(value, value, integers(None))
 
         def smaller(left: Any, right: Any, bits: Any) -> Any:
             below = builder.icmp_signed("<", builder.bitcast(left, bits), builder.bitcast(right, bits))
@@ -87,15 +94,14 @@ def _lower_sweep(_: Any, centroids: Any, block: Any, squares: Any, least: Any) -
         # Floats that are not negative sort as their bits do.
         smallest = cgutils.alloca_once_value(builder, builder.bitcast(integers([2**31 - 1] * LANES), vector))
         with cgutils.for_range_slice(builder, index(0), count, index(ROWS)) as (first, _):
-            rows = [smaller(builder.add(first, index(i)), builder.sub(count, index(1)), index) for i in range(ROWS)]
-            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
-            with cgutils.for_range(builder, width) as loop:
+            rows = [builder.add(first, index(i)) for i in range(ROWS)]
+            if not whole:
+                rows = [smaller(row, builder.sub(count, index(1)), index) for row in rows]
+            sums = [cgutils.alloca_once_value(builder, spread(row, depth) if whole else vector(None)) for row in rows]
+            with cgutils.for_range(builder, depth) as loop:
                 column = builder.load(lanes(1, loop.index), align=4)
                 for row, total in zip(rows, sums, strict=True):
-                    value = builder.load(builder.gep(points.data, [builder.add(builder.mul(row, width), loop.index)]))
-                    value = builder.insert_element(vector(None), value, index(0))
-                    spread = builder.shuffle_vector(value, value, integers(None))
-                    builder.store(_add_square(builder, builder.load(total), column, spread), total)
+                    builder.store(_add_column(builder, builder.load(total), column, spread(row, loop.index)), total)
             for row, total in zip(rows, sums, strict=True):
                 builder.store(smaller(builder.load(total), builder.load(smallest), integers), smallest)
                 if squares != types.none:
@@ -137,13 +143,13 @@ def _uncapped(squares: Floats, weights: Floats, mass: float, flow: float) -> tup
 
 @_compiled
 def lower_bounds(grid: Ints, flows: Floats, blocks: Ints, weights: Floats, mass: float, out: Floats) -> None:
-    """A lower bound on each speaker's distance, from points on an integer grid."""
-    least, nearest = np.empty(len(blocks) * LANES, np.int32), np.empty(len(blocks) * LANES, np.float32)
+    """A lower bound on each speaker's distance, from points on an integer grid, as |p|² - 2 p·q + |q|²."""
+    least, nearest = np.empty(LANES, np.int32), np.empty(len(blocks) * LANES, np.float32)
     for speaker in range(len(grid)):
         for block in range(len(blocks)):
-            _sweep(grid[speaker], blocks[block], None, least[block * LANES :])
-        for j in range(len(nearest)):
-            nearest[j] = least[j]
+            _sweep(grid[speaker], blocks[block], None, least)
+            for lane in range(LANES):
+                nearest[block * LANES + lane] = least[lane] + blocks[block, -1, lane]
         out[speaker] = _uncapped(nearest, weights, mass, flows[speaker])[0] / flows[speaker]
 
 
