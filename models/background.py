@@ -93,7 +93,7 @@ class Background:
 
     @cached_property
     def narrow_cohort(self) -> list[Speech]:
-        return narrowed_cohort(self.cohort)
+        return list(narrowed_cohort(self.cohort))
 
     @cached_property
     def encoder(self) -> Encoder | None:

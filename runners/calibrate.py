@@ -1,6 +1,7 @@
 """Fits the calibrated decider to recordings of known speakers, for this user or for a background model."""
 
 import shutil
+from copy import copy
 from itertools import islice
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 
 from whovox.models import calibration
-from whovox.models.arrays import Arrays, Floats, Ints, stack
+from whovox.models.arrays import Arrays, Floats, Ints
 from whovox.models.background import calibration_path, save_arrays
 from whovox.models.calibration import Calibration, threshold_for
 from whovox.models.copies import narrowed_cohort
@@ -97,8 +98,8 @@ def _cohorts(assembly: Assembly, corpus: Corpus) -> tuple[dict[str, Arrays], int
     ]
     cohorts = {}
     for view in (view for scorer in assembly.scorers for view in scorer.views if scorer.config.cohort):
-        heard = view.with_copies(narrowed_cohort(cohort) if view.limited else cohort)
-        cohorts[view.scale] = stack([view.cohort_model(speech) for speech in track(heard, "Modelling the cohort")])
+        heard = map(copy, track(cohort, "Modelling the cohort"))
+        cohorts[view.scale] = view.modelled_cohort(narrowed_cohort(heard) if view.limited else heard)
     return cohorts, len(cohort) * bool(cohorts)
 
 

@@ -1,7 +1,8 @@
 """What every scorer shares: models from the gallery, narrowband met like with like, and the cohort as a yardstick."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from whovox.bus.messages import Candidate, Ranking
 from whovox.models.arrays import Arrays, Floats, stack, unstack
 from whovox.models.background import digest
-from whovox.models.copies import far_copies
+from whovox.models.copies import with_far_copies
 from whovox.models.errors import WhovoxError
 from whovox.models.normalise import against
 from whovox.models.speech import Speech
@@ -117,16 +118,19 @@ class Scorer(Stage):
             raise WhovoxError("a score is not finite")
         return scores
 
-    def with_copies(self, cohort: list[Speech]) -> list[Speech]:
+    def modelled_cohort(self, cohort: Iterable[Speech]) -> Arrays:
         """Without reverberant voices to be measured against, any two people in one room would seem alike."""
-        return cohort + far_copies(cohort) if self.far_cohort and self.context.background.wide else cohort
+        heard: Iterable[Speech] = map(copy, cohort)  # or each would hold on to all that is worked out from it
+        if self.far_cohort and self.context.background.wide:
+            heard = with_far_copies(heard)
+        return stack([self.cohort_model(speech) for speech in heard])
 
     def cohort_models(self) -> Any:
         """The cohort that `whovox calibrate` made of the user's recordings, or else the background's."""
         background, size = self.context.background, self.config.cohort
 
         def build() -> Arrays:
-            return stack([self.cohort_model(speech) for speech in self.with_copies(self.cohort[:size])])
+            return self.modelled_cohort(self.cohort[:size])
 
         def load() -> Any:
             return self.pack_cohort(unstack(background.own_cohort(self.scale) or background.derived(self.scale, build)))
