@@ -37,6 +37,7 @@ class Hub:
         """`deliver` gets the last slot's output, and `observe` the source's."""
         self._deliver, self._observe = deliver, observe
         self.has_room: Callable[[], bool] = lambda: True  # whether whatever follows the last slot can take more
+        self.on_progress: Callable[[str], None] = lambda _: None  # told of a stream whose backlog may have fallen
         self.loop = Loop()
         self.stations = {slot: Station(slot) for slot in plan.inputs}
         self._first = plan.capture.slot if plan.capture else "quantize"
@@ -153,6 +154,7 @@ class Hub:
     def _take(self, worker: Worker, note: AnyNote) -> None:
         match note:
             case Done():
+                self.on_progress(note.stream)
                 self._pass_on(worker.slot, self.stations[worker.slot].answer(worker, note))
             case Captured(message=None):
                 self.stop_capture()

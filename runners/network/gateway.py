@@ -55,12 +55,14 @@ class Gateway:
         self._due: dict[_Call, None] = {}  # those with messages waiting, in turn
         self._routes: dict[str, tuple[_Call, Intake]] = {}  # until the stream has left the hub
         self._intakes: defaultdict[str, set[Intake]] = defaultdict(set)  # the same streams, by key
+        self._full: set[str] = set()  # keys at their share: counting again at every turn would deepen an overload
         self._enrolling: dict[str, tuple[_Call, Intake, Future[Enrolment]]] = {}  # by key
         self._serials: defaultdict[str, count[int]] = defaultdict(count)
         self._news: Callable[[str, bytes, int], News] = lru_cache(REMEMBERED_STREAMS)(lambda *_: News())
         self._outcomes, self._enroller = Outcomes(), Enroller()
         allowed = partial(self._keyring.holders, "identify")
         self.door = Door(hub.loop, address, self._keyring.secret(), allowed, LIMITS, Upward, self._take, self._leave)
+        hub.on_progress = self._wake
         hub.loop.each_turn.append(self._pump)
         hub.loop.each_tick.append(self._finish_enrolments)
 
@@ -97,12 +99,18 @@ class Gateway:
             cut = [each for each in call.streams.values() if each.stream in self._routes and not each.ended]
             self._hub.feed([Close(stream=each.stream, error=ABANDONED) for each in cut])
 
+    def _wake(self, stream: str) -> None:
+        if route := self._routes.get(stream):
+            self._full.discard(route[0].peer.key)
+
     def _pump(self) -> None:
         # Until every replica has loaded, the first would be given all the streams.
         for call in list(self._due) if self._hub.supervisor.started else ():
-            key = call.peer.key
+            if (key := call.peer.key) in self._full or key in self._enrolling:
+                continue
             share = SHARE - sum(self._hub.backlog_of(each.stream) * each.weight for each in self._intakes[key])
-            if share <= 0 or key in self._enrolling:
+            if share <= 0:
+                self._full.add(key)
                 continue
             messages: list[AnyMessage] = []
             try:
