@@ -39,7 +39,6 @@ from whovox.runners.network.uplink import Uplink
 from whovox.runners.pipeline import Pipeline
 from whovox.stages.sources.files import Audio
 
-TARGET_MS = 300
 MOST_TERMINALS = 200  # more streams than that share connections
 RAMP_S = 10  # over which streams begin; nothing is measured in it
 STEP_S = 0.01  # between the load's turns, which adds up to twice that to each latency
@@ -186,7 +185,7 @@ def trial(work: Path, taps: list[list[AnyMessage]], options: argparse.Namespace,
     shares = ", ".join(f"{part} {(after[part] - used) / seconds:.0%}" for part, used in before.items())
     times = (f"{each:.0f}" if each < np.inf else "over 2000" for each in (median, p95, worst))
     row(str(streams), str(replicas), str(len(measured)), *times, f"{interims / streams / seconds:.2f}", shares)
-    return bool(p95 <= TARGET_MS)
+    return bool(p95 <= options.within)
 
 
 def ceiling(work: Path, taps: list[list[AnyMessage]], options: argparse.Namespace, replicas: int) -> int:
@@ -237,6 +236,7 @@ def main() -> None:
     parser.add_argument("--streams", type=int, default=200)
     parser.add_argument("--speakers", type=int, default=400)
     parser.add_argument("--seconds", type=int, default=30, help="measured in each run")
+    parser.add_argument("--within", type=int, default=300, help="the 95th percentile's target, in ms: under 2000")
     parser.add_argument("--replicas", type=int, default=1, help="of identify")
     parser.add_argument("--ceiling", action="store_true", help="search for the most streams, with 1 and 2 replicas")
     parser.add_argument("--only", choices=("server", "terminal"))
@@ -255,7 +255,7 @@ def main() -> None:
             head("streams", "replicas", "segments", *times, "interims/s a stream", "share of a core")
             if options.ceiling:
                 most = {replicas: ceiling(work, taps, options, replicas) for replicas in (1, 2)}
-                print(f"\nWithin {TARGET_MS} ms: {most[1]} streams with one replica, {most[2]} with two")
+                print(f"\nWithin {options.within} ms: {most[1]} streams with one replica, {most[2]} with two")
                 met = max(most.values()) >= options.streams
             else:
                 met = trial(work, taps, options, options.streams, options.replicas)
