@@ -1,7 +1,5 @@
 """Scores measured against a cohort: how far a match stands out from the best that other people manage."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 
 from whovox.models.arrays import Floats
@@ -24,30 +22,17 @@ def against(scores: Floats, cohort_scores: Floats) -> Floats:
     return normalised
 
 
-class Yardstick:
-    """A cohort of unit vectors. It remembers where each enrolment stands among them."""
-
-    def __init__(self, cohort: Floats) -> None:
-        self._cohort = cohort
-        self._standings: dict[int, tuple[Floats, Floats]] = {}
-
-    def s_norm(
-        self, cosines: Floats, test: Floats, enrolments: Sequence[Floats], direction: Callable[[Floats], Floats]
-    ) -> Floats:
-        """Adaptive S-norm: the mean of the test's view and each enrolment's, whose unit vector `direction` gives."""
-        keys = [hash(each.tobytes()) for each in enrolments]
-        for key, enrolment in zip(keys, enrolments, strict=True):
-            if key not in self._standings:
-                self._standings[key] = self._stand(direction(enrolment))
-        (mean, deviation), (means, deviations) = self._stand(test), np.transpose([*map(self._standings.get, keys)])
-        normalised: Floats = ((cosines - mean) / deviation + (cosines - means) / deviations) / 2
-        return normalised
-
-    def _stand(self, voice: Floats) -> tuple[Floats, Floats]:
-        return _standing(self._cohort @ voice, max(NEAREST, len(self._cohort) // 3))
+def s_norm(cosines: Floats, test: Floats, models: Floats, cohort: Floats) -> Floats:
+    """Adaptive S-norm: the mean of the test's view and each model's. All three are unit vectors, in rows."""
+    voices = np.vstack([test, models])
+    # A matrix product first copies the cohort, which is most of the work for a shortlist.
+    cohort_cosines = np.vecdot(cohort[:, None], voices).T if len(voices) < 8 else voices @ cohort.T
+    means, deviations = _standing(cohort_cosines, max(NEAREST, len(cohort) // 3))
+    normalised: Floats = ((cosines - means[0]) / deviations[0] + (cosines - means[1:]) / deviations[1:]) / 2
+    return normalised
 
 
 def _standing(cohort_scores: Floats, count: int) -> tuple[Floats, Floats]:
-    """The mean and deviation of the best."""
-    nearest = np.sort(cohort_scores)[-count:]
-    return nearest.mean(), np.maximum(nearest.std(), 1e-6)
+    """The mean and deviation of each row's best."""
+    nearest = np.sort(cohort_scores)[..., -count:]
+    return nearest.mean(axis=-1), np.maximum(nearest.std(axis=-1), 1e-6)

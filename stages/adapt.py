@@ -9,7 +9,7 @@ import numpy as np
 from whovox.models import gmm
 from whovox.models.arrays import Arrays, Floats
 from whovox.models.gmm import Gmm
-from whovox.models.normalise import Yardstick, unit
+from whovox.models.normalise import s_norm, unit
 from whovox.models.speech import Speech, Vectors
 from whovox.models.tdbu import Material, Tagged, Tagger
 from whovox.stages.base import option
@@ -191,16 +191,10 @@ class TdbuTth(Cohort):
         by_tag = np.argsort(np.argsort(-sums[:, 0], kind="stable"))
         heard, modelled = self._shift(sums), self._direction(built.means[:, by_tag] - tagger.model.means)
         cosines: Floats = modelled @ heard
-        if not self.config.cohort:
-            return cosines
-        yardstick: Yardstick = self.cohort_models()
-        return yardstick.s_norm(cosines, heard, [self._enrolled_sums(model) for model in models], self._shift)
-
-    def _enrolled_sums(self, model: Material) -> Floats:
-        return self.universe.tagger.sums(model.enrolment) if self.config.literal else model.enrolment.moments
+        return s_norm(cosines, heard, modelled, self.cohort_models()) if self.config.cohort else cosines
 
     def normalised(self, speech: Speech, scores: Floats, models: list[Arrays]) -> Floats:
-        """Cosines are normalised in `score`, while the test's direction is at hand."""
+        """Cosines are normalised in `score`, while the models made for this test are at hand."""
         return super().normalised(speech, scores, models) if self.config.measure == "likelihood" else scores
 
     def cohort_model(self, speech: Speech) -> Arrays:
@@ -212,7 +206,7 @@ class TdbuTth(Cohort):
     def pack_cohort(self, models: list[Arrays]) -> Any:
         if self.config.measure == "likelihood":
             return self.pack(models)
-        return Yardstick(unit(np.array([model["shift"] for model in models], np.float32)))
+        return unit(np.array([model["shift"] for model in models], np.float32))
 
     def _shift(self, sums: Floats) -> Floats:
         """The direction in which MAP would move the tagger's means, given each tag's moments."""

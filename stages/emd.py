@@ -8,7 +8,7 @@ from whovox.models.arrays import Arrays, Floats, gathered
 from whovox.models.codebooks import lbg
 from whovox.models.emd import Index, Solver
 from whovox.models.encoder import STRIDE, Encoder
-from whovox.models.normalise import Yardstick, unit
+from whovox.models.normalise import s_norm, unit
 from whovox.models.speech import FRAME_S, Speech, Vectors
 from whovox.stages.base import option
 from whovox.stages.identify import Identifier
@@ -52,10 +52,9 @@ class Emd(Identifier):
     def normalised(self, speech: Speech, scores: Floats, models: list[Arrays]) -> Floats:
         if not self._encoder:
             return super().normalised(speech, scores, models)
-        yardstick: Yardstick = self.cohort_models()
-        voices = [model["counts"] @ model["centroids"] for model in models]
+        voices = unit(np.array([model["counts"] @ model["centroids"] for model in models]))
         cosines = 1 - scores**2 / 2  # of unit vectors that far apart
-        return yardstick.s_norm(cosines, self.cohort_model(speech)["voice"], voices, unit)
+        return s_norm(cosines, self.cohort_model(speech)["voice"], voices, self.cohort_models())
 
     def cohort_model(self, speech: Speech) -> Arrays:
         if encoder := self._encoder:
@@ -64,7 +63,7 @@ class Emd(Identifier):
         return self.enroll(speech)
 
     def pack_cohort(self, models: list[Arrays]) -> Any:
-        return Yardstick(*gathered(models, "voice")) if self._encoder else self.pack(models)
+        return np.stack([model["voice"] for model in models]) if self._encoder else self.pack(models)
 
     @property
     def _encoder(self) -> Encoder | None:
